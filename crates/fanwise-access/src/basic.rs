@@ -16,13 +16,7 @@ impl Keys {
         let malformed = || {
             Reason::MalformedCredentials.because("send KEY_ID:SECRET by HTTP Basic authentication")
         };
-        let pair = authorization
-            .split_once(' ')
-            .filter(|(scheme, _)| scheme.eq_ignore_ascii_case("basic"))
-            .and_then(|(_, encoded)| {
-                String::from_utf8(BASE64_STANDARD.decode(encoded.trim()).ok()?).ok()
-            })
-            .ok_or_else(malformed)?;
+        let pair = decode(authorization).ok_or_else(malformed)?;
         let (id, given) = pair.split_once(':').ok_or_else(malformed)?;
         let found = self.with_secret(id);
         // Digests have one length, so the time taken tells nothing of the secret.
@@ -34,4 +28,20 @@ impl Keys {
             .map(|(key, _)| Credentials(Evidence::Secret(key.clone())))
             .ok_or_else(|| Reason::WrongSignature.because("the key's id or secret is wrong"))
     }
+}
+
+fn decode(authorization: &str) -> Option<String> {
+    let (scheme, encoded) = authorization.split_once(' ')?;
+    let is_basic = scheme.eq_ignore_ascii_case("basic");
+    String::from_utf8(
+        BASE64_STANDARD
+            .decode(is_basic.then(|| encoded.trim())?)
+            .ok()?,
+    )
+    .ok()
+}
+
+pub(crate) fn claimed_id<B>(request: &Request<B>) -> Option<String> {
+    let pair = decode(header(request, "authorization")?)?;
+    Some(pair.split_once(':')?.0.into())
 }

@@ -3,10 +3,10 @@
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
-use crate::oci_signature::PublicKey;
+use crate::oci_signature::{PublicKey, claimed_fingerprint};
 use crate::pattern::{matches, matches_action};
 use crate::sigv4::SigningKeys;
-use crate::{Reason, Refusal};
+use crate::{Reason, Refusal, basic, sigv4};
 
 /// Basic authentication can be guessed at as fast as the server answers.
 const SECRET_CHARS_MIN: usize = 16;
@@ -106,6 +106,15 @@ impl Key {
         ((1..=128).contains(&id.len()) && id.bytes().all(is_fit))
             .then_some(())
             .ok_or("a key's id is 1 to 128 letters, digits, hyphens and underscores")
+    }
+
+    /// Whether both have the same secret and the same public key.
+    pub fn has_credentials_of(&self, other: &Self) -> bool {
+        fn credentials(key: &Key) -> (Option<&str>, Option<&str>) {
+            let secret = key.secret.as_ref().map(|it| &*it.text);
+            (secret, key.public_key.as_ref().map(PublicKey::fingerprint))
+        }
+        credentials(self) == credentials(other)
     }
 
     pub fn require(&self, action: &str, resource: Resource) -> Result<(), Refusal> {
@@ -224,6 +233,23 @@ impl Keys {
 
     pub fn is_empty(&self) -> bool {
         self.by_id.is_empty()
+    }
+
+    /// In the order of their ids.
+    pub fn iter(&self) -> impl Iterator<Item = &Key> {
+        self.by_id.values().map(|it| &**it)
+    }
+
+    pub fn get(&self, id: &str) -> Option<&Key> {
+        self.by_id.get(id).map(|it| &**it)
+    }
+
+    /// What a request gives as its key's id, in any of the three schemes. It is unproven, and may even be a misplaced secret.
+    pub fn claimed_id<B>(&self, request: &http::Request<B>) -> Option<String> {
+        let by_fingerprint = || Some(self.with_fingerprint(claimed_fingerprint(request)?)?.0);
+        (basic::claimed_id(request))
+            .or_else(|| sigv4::claimed_id(request))
+            .or_else(|| Some(by_fingerprint()?.id.clone()))
     }
 
     pub(crate) fn with_secret(&self, id: &str) -> Option<(&Arc<Key>, &Secret)> {

@@ -11,6 +11,7 @@ pub mod oci_signature;
 mod pattern;
 pub mod policy;
 mod public_key;
+mod record;
 mod refusal;
 pub mod sigv4;
 mod site;
@@ -19,6 +20,7 @@ pub use credentials::Credentials;
 pub use hosts::{HostRule, is_private};
 pub use key::{Identity, Key, Keys, Resource, Rule, Secret};
 pub use pattern::matches;
+pub use record::{Field, RequestRecord, Service};
 pub use refusal::{Reason, Refusal};
 pub use site::Site;
 

@@ -19,6 +19,11 @@ fn malformed(what: impl std::fmt::Display) -> Refusal {
     Reason::MalformedCredentials.because(format!("the signature is incomplete: {what}"))
 }
 
+pub(crate) fn claimed_fingerprint<B>(request: &Request<B>) -> Option<&str> {
+    let (_, rest) = header(request, "authorization")?.split_once("keyId=\"")?;
+    rest.split('"').next()?.rsplit('/').next()
+}
+
 impl Keys {
     /// The fingerprint in `keyId` finds the key. Its tenancy and user are not looked at.
     pub fn check_oci<B>(

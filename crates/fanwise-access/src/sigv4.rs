@@ -151,6 +151,15 @@ fn parse_time(text: &str) -> Option<Timestamp> {
     Offset::UTC.to_timestamp(time).ok()
 }
 
+pub(crate) fn claimed_id<B>(request: &Request<B>) -> Option<String> {
+    let query = query_of(request);
+    let claim = match header(request, "authorization") {
+        Some(authorization) => Claim::in_header(authorization, Some("")),
+        None => Claim::in_query(&query),
+    };
+    claim.ok()?.credential.split('/').next().map(Into::into)
+}
+
 impl Keys {
     pub fn check_sigv4<B>(
         &self,

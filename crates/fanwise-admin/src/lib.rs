@@ -5,13 +5,16 @@
 pub mod api;
 mod assets;
 mod backup;
+mod control;
 mod metrics;
+mod monitor;
 mod operations;
 mod permissions;
+mod record;
 mod redaction;
 mod reply;
-mod reset;
 mod routes;
+mod status;
 mod watches;
 
 use std::path::Path;
@@ -26,9 +29,11 @@ use tokio::sync::Semaphore;
 
 use backup::Backups;
 pub use backup::{OUTPUTS, with_body};
+pub use control::{Command, Commands, Done};
+pub use monitor::{CLIENT_GONE, Conditions, Monitor, Operation, Rejection, Requests};
 pub use permissions::Permission;
-pub use reply::{refuse, reply};
-pub use reset::{ResetDone, Resets};
+pub use reply::{json, refuse, reply};
+pub use routes::record_head;
 use watches::Watches;
 
 /// How many queries may be tried at once.
@@ -41,7 +46,8 @@ pub struct Admin {
     aws: Aws,
     jobs: Jobs,
     backups: Backups,
-    resets: Option<Resets>,
+    monitor: Arc<Monitor>,
+    commands: Option<Commands>,
     watches: Arc<Watches>,
     trials: Arc<Semaphore>,
     topic_redrives: operations::TopicRedrives,
@@ -54,13 +60,23 @@ impl Admin {
         tokio::spawn(watches.clone().maintain());
         Self {
             backups: Backups::new(engine.store().cloned(), data),
-            resets: None,
+            monitor: Arc::default(),
+            commands: None,
             engine,
             aws,
             jobs,
             watches,
             trials: Arc::new(Semaphore::new(TRIALS_MAX)),
             topic_redrives: <_>::default(),
+        }
+    }
+
+    /// Connects the API to the server around it. Without this it counts no requests, and refuses to reset or reload.
+    pub fn on_server(self, monitor: Arc<Monitor>, commands: Commands) -> Self {
+        Self {
+            monitor,
+            commands: Some(commands),
+            ..self
         }
     }
 

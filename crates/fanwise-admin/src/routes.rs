@@ -1,6 +1,7 @@
 //! Every route, with the action and resource that a key must be allowed for it.
 
 use bytes::Bytes;
+use fanwise_access::{Field, RequestRecord, Service};
 use fanwise_jobs::Start;
 use http::{Request, Response, StatusCode, header};
 use percent_encoding::percent_decode_str;
@@ -34,6 +35,9 @@ routes! { admin, name, request:
         body::<Empty>(request)?;
         admin.reset().await.map(|()| json(Empty {}))?
     };
+    "GET" "/admin/status" "fanwise:Describe" => json(admin.status().await?);
+    "POST" "/admin/reload" "fanwise:Reload" => json(admin.reload(body(request)?).await?);
+    "POST" "/admin/config/check" "fanwise:Reload" => json(admin.check_config(body(request)?).await?);
     "GET" "/admin/overview" "fanwise:Describe" => json(admin.overview().await?);
 
     "GET" "/admin/topics/{topic}" "fanwise:Describe" =>
@@ -112,7 +116,7 @@ struct Matched {
     name: String,
 }
 
-fn find_route(request: &Request<Bytes>) -> Result<Matched> {
+fn find_route<B>(request: &Request<B>) -> Result<Matched> {
     let (path, mut allowed) = (request.uri().path(), Vec::new());
     let wanted = match request.method().as_str() {
         "HEAD" => "GET",
@@ -141,6 +145,37 @@ fn find_route(request: &Request<Bytes>) -> Result<Matched> {
             format!("this path takes {}", allowed.join(" or ")),
         ),
     })
+}
+
+/// The paths that need no permission. Each stands for those under it too.
+const PUBLIC: [&str; 2] = ["/health", "/console"];
+
+/// The name and action of everything that this API answers, in the order that a record's index refers to.
+pub(crate) fn operations() -> impl Iterator<Item = (String, &'static str)> {
+    let public = PUBLIC.iter().map(|path| ("GET", *path, "fanwise:Describe"));
+    let all = ROUTES.iter().copied().chain(public);
+    all.map(|(method, pattern, action)| (format!("{method} {pattern}"), action))
+}
+
+/// Any other action changes something or shows messages, so a new route is audited unless it says otherwise.
+pub(crate) fn is_audited(action: &str) -> bool {
+    !matches!(action, "fanwise:Describe" | "fanwise:GetMetrics")
+}
+
+/// Records what a request's head alone shows.
+pub fn record_head<B>(request: &Request<B>, record: &RequestRecord) {
+    let index = match find_route(request) {
+        Ok(Matched { route, name, .. }) => {
+            if !name.is_empty() {
+                record.set(Field::Resource, &name);
+            }
+            ROUTES.iter().position(|it| (it.0, it.1) == route)
+        }
+        Err(_) => (PUBLIC.iter())
+            .position(|it| request.uri().path().starts_with(it))
+            .map(|it| ROUTES.len() + it),
+    };
+    record.set_operation(Service::Admin, index);
 }
 
 impl Admin {

@@ -7,7 +7,7 @@ use std::collections::HashMap;
 use std::sync::Arc;
 
 use fanwise_access::policy::{Actor, Attempt, Effect, Policy};
-use fanwise_access::{Identity, Key, Peer, Resource};
+use fanwise_access::{Field, Identity, Key, Peer, Resource};
 use fanwise_model::{Api, Catalog, Meta, Queue, Topic};
 use http::Request;
 use http::uri::Scheme;
@@ -171,6 +171,7 @@ fn resource(arn: &str) -> Resource<'_> {
 impl Call<'_> {
     /// Every operation names the topic, queue or subscription that it acts on here, before it acts.
     pub(crate) fn authorize(&self, arn: &str) -> Result<()> {
+        self.record(Field::Resource, arn);
         self.authorizer
             .as_ref()
             .map_or(Ok(()), |it| it.check(&it.action, arn, None))
@@ -178,6 +179,7 @@ impl Call<'_> {
 
     /// For a call that only the key's own rules govern, not the resource's policy.
     pub(crate) fn authorize_key(&self, arn: &str) -> Result<()> {
+        self.record(Field::Resource, arn);
         self.authorizer.as_ref().map_or(Ok(()), |it| {
             Ok(it.key.require(&it.action, resource(arn))?)
         })
@@ -194,6 +196,8 @@ impl Call<'_> {
         protocol: &str,
         endpoint: &str,
     ) -> Result<()> {
+        self.record(Field::Resource, topic);
+        self.record_endpoint(endpoint);
         self.authorizer.as_ref().map_or(Ok(()), |it| {
             it.check(&it.action, topic, Some((protocol, endpoint)))
         })
@@ -201,6 +205,7 @@ impl Call<'_> {
 
     /// For a call that moves messages into a queue.
     pub(crate) fn authorize_send(&self, queue: &str) -> Result<()> {
+        self.record(Field::Target, queue);
         self.authorizer
             .as_ref()
             .map_or(Ok(()), |it| it.check(SEND, queue, None))

@@ -1,6 +1,6 @@
 //! Who is calling, and the other facts of a request that operations need.
 
-use fanwise_access::Identity;
+use fanwise_access::{Identity, RequestRecord};
 use http::header::{AUTHORIZATION, HOST};
 use http::uri::Scheme;
 
@@ -97,6 +97,8 @@ pub struct Call<'a> {
     pub(crate) answers_in_xml: bool,
     /// Set if a key's permissions apply.
     pub(crate) authorizer: Option<Authorizer<'a>>,
+    /// Set if it came as a request.
+    pub(crate) record: Option<&'a RequestRecord>,
 }
 
 impl<'a> Call<'a> {
@@ -112,6 +114,7 @@ impl<'a> Call<'a> {
             trace_header: None,
             answers_in_xml: false,
             authorizer: None,
+            record: None,
         }
     }
 

@@ -11,11 +11,13 @@ mod authorize;
 mod batch;
 mod call;
 mod codec;
+pub mod declared;
 mod digests;
 mod error;
 mod message;
 mod page;
 mod push;
+mod record;
 mod route;
 mod setting;
 pub mod sns;
@@ -28,6 +30,7 @@ use std::sync::Arc;
 
 use fanwise_access::HostRule;
 use fanwise_engine::Engine;
+use parking_lot::RwLock;
 
 pub use arn::build as build_arn;
 pub use authorize::{actions, check_stored_policies, may_deliver};
@@ -36,6 +39,8 @@ pub use call::{Call, Caller, is_account, is_region};
 pub use codec::Text;
 pub use error::{Code, Error, Result};
 pub use message::{AttributeField, AttributeFields, Md5Hex, SequenceNumber};
+pub use push::{PostFailure, SubscriberStatus};
+pub use record::{operations, record_head};
 pub use route::refuse;
 pub use trigger::{Trigger, TriggerCounters, TriggerFailure, TriggerStatus};
 
@@ -56,8 +61,8 @@ pub struct Config {
     pub allow_repeated_purge: bool,
     /// Whether the server has access keys. Only then are policies enforced, and private addresses closed to deliveries.
     pub has_keys: bool,
-    /// The private names and networks that are open to deliveries all the same.
-    pub push_hosts: Vec<HostRule>,
+    /// The private names and networks that are open to deliveries all the same. [`Aws::set_push_hosts`] changes them.
+    pub push_hosts: Arc<RwLock<Vec<HostRule>>>,
 }
 
 impl Default for Config {
@@ -69,7 +74,7 @@ impl Default for Config {
             sign_queue_envelopes: false,
             allow_repeated_purge: false,
             has_keys: false,
-            push_hosts: Vec::new(),
+            push_hosts: Arc::default(),
         }
     }
 }
@@ -101,11 +106,14 @@ impl Aws {
         aws
     }
 
-    /// The same APIs and settings over another engine, for a dry run: it posts to no subscriber or handler.
-    pub fn with_engine(&self, engine: Engine) -> Aws {
+    /// The same APIs over another engine and allow list, for a dry run: it posts to no subscriber or handler.
+    pub fn with_engine(&self, engine: Engine, push_hosts: &[HostRule]) -> Aws {
         Aws {
             engine,
-            config: self.config.clone(),
+            config: Arc::new(Config {
+                push_hosts: Arc::new(push_hosts.to_vec().into()),
+                ..Config::clone(&self.config)
+            }),
             pusher: Arc::default(),
             policies: Arc::default(),
             digests: Arc::default(),

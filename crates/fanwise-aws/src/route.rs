@@ -1,7 +1,7 @@
 //! Finds the operation that a request asks for, and runs it between the codecs.
 
 use bytes::Bytes;
-use fanwise_access::Refusal;
+use fanwise_access::{Refusal, RequestRecord};
 use http::{Method, Request, Response};
 
 use crate::authorize::Authorizer;
@@ -79,7 +79,17 @@ operations! { SNS, run_sns:
 }
 
 impl Aws {
+    /// Answers a request of SNS, SQS or STS.
     pub async fn handle(&self, request: Request<Bytes>) -> Response<Bytes> {
+        self.handle_recorded(request, &<_>::default()).await
+    }
+
+    /// As [`Aws::handle`], and fills in `record`.
+    pub async fn handle_recorded(
+        &self,
+        request: Request<Bytes>,
+        record: &RequestRecord,
+    ) -> Response<Bytes> {
         if let Some(target) = header(&request, "x-amz-target") {
             let action = target.strip_prefix("AmazonSQS.");
             let reply = Reply {
@@ -91,12 +101,13 @@ impl Aws {
                 return reply.failure(&other_service(target));
             }
             let mut call = Call::of_request(&self.config, &request, None, reply.action);
+            call.record_in(record, reply.service);
             call.authorizer = match Authorizer::of(self, &request, reply.service, reply.action) {
                 Ok(authorizer) => authorizer,
-                Err(error) => return reply.failure(&error),
+                Err(error) => return reply.recorded_failure(&error, record),
             };
             let outcome = run_sqs(self, &call, Input::Json(request.body()), reply).await;
-            return outcome.unwrap_or_else(|error| reply.failure(&error));
+            return outcome.unwrap_or_else(|error| reply.recorded_failure(&error, record));
         }
         let unrouted = Reply {
             service: Service::Sns,
@@ -105,12 +116,16 @@ impl Aws {
         };
         let outcome = match request.uri().path() == self.certificate_path() {
             true => self.serve_certificate().await,
-            false => self.handle_query(&request).await,
+            false => self.handle_query(&request, record).await,
         };
-        outcome.unwrap_or_else(|error| unrouted.failure(&error))
+        outcome.unwrap_or_else(|error| unrouted.recorded_failure(&error, record))
     }
 
-    async fn handle_query(&self, request: &Request<Bytes>) -> Result<Response<Bytes>> {
+    async fn handle_query(
+        &self,
+        request: &Request<Bytes>,
+        record: &RequestRecord,
+    ) -> Result<Response<Bytes>> {
         let form = Form::parse(request.uri().query().unwrap_or_default(), request.body())?;
         let is_at_queue = sqs::is_queue_path(request.uri().path());
         let Some(action) = form.get("Action") else {
@@ -128,9 +143,10 @@ impl Aws {
             action,
             protocol: Protocol::of(request),
         };
+        call.record_in(record, reply.service);
         call.authorizer = match Authorizer::of(self, request, reply.service, action) {
             Ok(authorizer) => authorizer,
-            Err(error) => return Ok(reply.failure(&error)),
+            Err(error) => return Ok(reply.recorded_failure(&error, record)),
         };
         let outcome = match reply.service {
             Service::Sqs if is_at_queue && matches!(action, "CreateQueue" | "ListQueues") => {
@@ -143,7 +159,7 @@ impl Aws {
             }
             Service::Sts => Err(unknown(Service::Sts, action)),
         };
-        Ok(outcome.unwrap_or_else(|error| reply.failure(&error)))
+        Ok(outcome.unwrap_or_else(|error| reply.recorded_failure(&error, record)))
     }
 }
 

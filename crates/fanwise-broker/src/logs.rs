@@ -5,7 +5,7 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use fanwise_model::{Id, LogStatus, Time};
+use fanwise_model::{Catalog, Id, LogStatus, Reader, Time};
 
 use crate::Broker;
 use crate::layout::{Key, tag};
@@ -26,6 +26,7 @@ pub struct Segment {
 struct Log {
     status: LogStatus,
     is_wanted: bool,
+    is_read_by_job: bool,
     open: RecordsWriter,
 }
 
@@ -52,7 +53,7 @@ impl Logs {
             Log {
                 status,
                 is_wanted,
-                open: RecordsWriter::default(),
+                ..Log::default()
             },
         );
     }
@@ -80,6 +81,18 @@ impl Logs {
 
     pub fn is_wanted(&self, topic: Id) -> bool {
         self.logs.get(&topic).is_some_and(|log| log.is_wanted)
+    }
+
+    /// Call it whenever the topic's readers may have changed.
+    pub fn find_jobs(&mut self, catalog: &Catalog, topic: Id) {
+        if let Some(log) = self.logs.get_mut(&topic) {
+            let is_job = |it: &Reader| it.topic == topic && it.key.starts_with(Reader::JOB_PREFIX);
+            log.is_read_by_job = catalog.readers().any(is_job);
+        }
+    }
+
+    pub fn is_read_by_job(&self, topic: Id) -> bool {
+        self.logs.get(&topic).is_some_and(|log| log.is_read_by_job)
     }
 
     pub fn append(&mut self, topic: Id, record: Record, commit: &mut Commit) {

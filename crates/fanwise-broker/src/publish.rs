@@ -101,6 +101,7 @@ impl Broker {
         let owner = topic.meta.id;
         let mut counters = self.topic_counters.get(&owner).copied().unwrap_or_default();
         let mut takers = Takers::default();
+        let is_read_by_job = self.logs.is_read_by_job(owner);
         let is_log_away =
             self.outbox.here.is_some_and(|it| it != ShardId::HOME) && self.logs.is_wanted(owner);
         let accept = |message: &Prepared| {
@@ -114,8 +115,9 @@ impl Broker {
             }
             counters.published += 1;
             counters.undeliverable += u64::from(message.undeliverable);
-            counters.unmatched +=
-                u64::from(message.targets.is_empty() && message.undeliverable == 0);
+            counters.unmatched += u64::from(
+                message.targets.is_empty() && message.undeliverable == 0 && !is_read_by_job,
+            );
             takers.add(topic.ordering, owner);
             let number = self.fan_out(now, message, is_log_away, &mut takers);
             let record = Record {

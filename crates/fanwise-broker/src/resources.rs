@@ -74,6 +74,7 @@ impl Broker {
             if let Some(topic) = logged_topic {
                 self.logs
                     .set_wanted(now, topic, is_log_wanted(catalog, topic));
+                self.logs.find_jobs(catalog, topic);
             }
         }
     }

@@ -222,6 +222,11 @@ pub struct Reader {
     pub keep: Millis,
 }
 
+impl Reader {
+    /// How the key of a job's reader starts. Other readers, such as a tail's, only look.
+    pub const JOB_PREFIX: &str = "jobs/";
+}
+
 /// A small record that an API keeps for itself, such as a work request or a job's definition.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Note {

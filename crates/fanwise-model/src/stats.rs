@@ -82,7 +82,7 @@ impl AddAssign for QueueStats {
 pub struct TopicCounters {
     pub published: u64,
     pub deduplicated: u64,
-    /// Messages that no subscription took.
+    /// Messages that no subscription took and no job reads.
     pub unmatched: u64,
     /// Copies lost because neither a subscription's queue nor its dead-letter queue could take them.
     pub undeliverable: u64,

@@ -4,6 +4,7 @@ use std::path::{Component, Path, PathBuf};
 use std::sync::Arc;
 
 use fanwise_access::{HostRule, matches};
+use parking_lot::RwLock;
 use tokio::runtime::Handle;
 
 use crate::Fence;
@@ -29,8 +30,8 @@ pub struct Access {
     outputs: PathBuf,
     is_in_cluster: bool,
     fence: Option<Arc<dyn Fence>>,
-    /// Without them, jobs may use any host, variable and certificate file.
-    lists: Option<AllowLists>,
+    /// Without them, jobs may use any host, variable and certificate file. Clones share them.
+    lists: Option<Arc<RwLock<AllowLists>>>,
 }
 
 #[derive(Clone, Debug, Default)]
@@ -69,8 +70,15 @@ impl Access {
 
     pub fn restricted_to(self, lists: AllowLists) -> Self {
         Self {
-            lists: Some(lists),
+            lists: Some(Arc::new(lists.into())),
             ..self
+        }
+    }
+
+    /// Changes the lists of a restricted access and of its clones. A connection that is open stays so.
+    pub fn replace_lists(&self, lists: AllowLists) {
+        if let Some(shared) = &self.lists {
+            *shared.write() = lists;
         }
     }
 
@@ -121,7 +129,7 @@ impl Access {
         what: impl std::fmt::Display,
         has_it: impl Fn(&AllowLists) -> bool,
     ) -> Result<(), String> {
-        match self.lists.as_ref().is_none_or(has_it) {
+        match self.lists.as_ref().is_none_or(|it| has_it(&it.read())) {
             true => Ok(()),
             false => Err(format!("the server's {flag} does not list {what}")),
         }

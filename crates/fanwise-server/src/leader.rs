@@ -9,6 +9,7 @@ use anyhow::Result;
 use async_trait::async_trait;
 use bytes::Bytes;
 use fanwise_admin::Admin;
+use fanwise_admin::api::{Problem, ServerStatus};
 use fanwise_aws::Aws;
 use fanwise_engine::Engine;
 use fanwise_engine::cluster::LeaderService;
@@ -16,9 +17,13 @@ use fanwise_jobs::Jobs;
 use http::{Request, Response, StatusCode, header};
 use parking_lot::Mutex;
 use serde::{Deserialize, Serialize};
+use tokio::time::timeout;
 use tracing::{info, warn};
 
 use crate::services::Setup;
+
+/// A status must come also while there is no leader, for which any other call would wait.
+const STATUS_TIME_MAX: Duration = Duration::from_secs(5);
 
 /// What a node runs from when it becomes the leader until it loses the lead.
 pub struct Term {
@@ -61,7 +66,8 @@ impl Leader {
                 match setup.open_jobs(&engine).await {
                     Ok(jobs) => {
                         let data = &setup.options.data;
-                        let admin = Admin::start(engine.clone(), aws.clone(), jobs.clone(), data);
+                        let admin = Admin::start(engine.clone(), aws.clone(), jobs.clone(), data)
+                            .on_server(setup.monitor.clone(), setup.commands.clone());
                         own.serve_term(engine, Arc::new(Term { jobs, admin })).await;
                     }
                     Err(error) => {
@@ -91,7 +97,30 @@ impl Leader {
 
     /// Whether the leader answers for this path. Each node has its own metrics, but the leader's include the jobs'.
     pub fn answers(&self, path: &str) -> bool {
-        path.starts_with("/admin/") || (path == "/metrics" && self.own_term().is_some())
+        match path {
+            "/metrics" => self.own_term().is_some(),
+            "/admin/reload" | "/admin/config/check" => false,
+            _ => path.starts_with("/admin/"),
+        }
+    }
+
+    /// Adds to this node's own problems those that the leader knows: its own, the cluster's and the jobs'.
+    pub async fn status(&self, mut problems: Vec<Problem>) -> ServerStatus {
+        let asking = async {
+            let request = Request::get("/admin/status").body(Bytes::new())?;
+            let answer = timeout(STATUS_TIME_MAX, self.forward(request)).await??;
+            anyhow::Ok(serde_json::from_slice::<ServerStatus>(answer.body())?)
+        };
+        match asking.await {
+            Ok(leaders) if self.own_term().is_some() => return leaders,
+            Ok(leaders) => problems.extend(leaders.problems),
+            Err(_) => problems.push(Problem::new(
+                "no_leader",
+                "No leader answers, so jobs, triggers and HTTP deliveries may be standing still.",
+                "After a node fails, another takes over within seconds. If this lasts, see `fanwise cluster status`.",
+            )),
+        }
+        ServerStatus::new(problems)
     }
 
     /// Has the leader answer a request.

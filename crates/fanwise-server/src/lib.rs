@@ -15,14 +15,17 @@
 //! # }
 //! ```
 
+mod audit;
 pub mod config;
 mod http;
 mod init;
 mod leader;
 mod options;
+mod reload;
 mod server;
 mod services;
 
-pub use self::options::{LogFormat, Options};
-pub use self::server::{Server, ServerHandle};
+pub use self::options::{CommandLine, LogFormat, Options};
+pub use self::reload::check_offline;
+pub use self::server::{Reloader, Server, ServerHandle};
 pub use self::services::Services;

@@ -4,31 +4,33 @@ use std::net::SocketAddr;
 use std::sync::Arc;
 use std::time::Duration;
 
-use anyhow::{Context, Result, bail};
+use anyhow::{Context, Result, bail, ensure};
 use fanwise_access::Site;
-use fanwise_admin::ResetDone;
+use fanwise_admin::Command;
+use fanwise_admin::api::{Changes, Reload};
 use fanwise_engine::Engine;
 use fanwise_store::{EmbeddedStore, MemoryStore, Store};
 use tokio::net::TcpListener;
 use tokio::runtime::Handle;
-use tokio::sync::{mpsc, oneshot};
+use tokio::sync::{mpsc, oneshot, watch};
 use tokio::task::JoinHandle;
-use tracing::info;
+use tracing::{Level, info};
 
 use crate::Options;
+use crate::audit::{self, Line};
 use crate::config::Config;
 use crate::http::connections::{self, HttpServer};
 use crate::http::gate::Gate;
-use crate::http::tls;
 use crate::init::InitScripts;
 use crate::options::memory;
+use crate::reload::{Loaded, check, reload};
 use crate::services::{Services, Setup, State};
 
 /// A server that has its port and its data, but takes no request until [`Server::start`].
 pub struct Server {
     setup: Arc<Setup>,
     state: Arc<State>,
-    resets: mpsc::Receiver<ResetDone>,
+    commands: mpsc::Receiver<Command>,
     http: HttpServer,
     listener: TcpListener,
 }
@@ -39,18 +41,44 @@ pub struct ServerHandle {
     task: JoinHandle<Result<()>>,
 }
 
+/// Has a running server read its configuration file and certificate again.
+#[derive(Clone)]
+pub struct Reloader(Arc<Setup>);
+
+impl Reloader {
+    /// The server logs the outcome too.
+    pub async fn reload(&self) -> Result<Changes> {
+        let (done, outcome) = oneshot::channel();
+        let asked = self
+            .0
+            .commands
+            .send(Command::Reload(Reload::default(), done));
+        ensure!(asked.await.is_ok(), "the server has stopped");
+        let outcome = outcome.await.context("the server has stopped")?;
+        self.0.audit.write(&Line {
+            action: "fanwise:Reload",
+            resource: "*",
+            outcome: if outcome.is_ok() { "ok" } else { "failed" },
+            ..Line::default()
+        });
+        outcome
+    }
+}
+
 impl Server {
     /// Binds the port, and loads the data or joins the cluster.
     ///
     /// Jobs run on `job_runtime`. Give them one of their own, so that a busy job does not delay requests.
     pub async fn open(options: Options, config: Config, job_runtime: Handle) -> Result<Self> {
-        let keys = config.keys(&options.aws.account)?;
-        let (has_keys, tls) = (!keys.is_empty(), tls::acceptor(&options.access)?);
+        let options = Arc::new(options);
+        let loaded = Loaded::read(config.into(), options.clone(), &options.aws.account)?;
+        let has_keys = !loaded.keys.is_empty();
         let init = InitScripts::find(options.init_dir.as_deref())?;
         let address = connections::resolve(&options.listen).await?;
         options.access.check(address, has_keys)?;
         let listener = connections::listen(address)?;
         let address = listener.local_addr()?;
+        options.access.warn_of_exposure(address);
         let limits = options.limits.of_engine(has_keys);
         let (engine, peers) = if options.cluster.is_wanted() {
             let (engine, peers) = options.cluster.join(address, limits).await?;
@@ -63,24 +91,24 @@ impl Server {
         if has_keys && let Err(fault) = engine.lookup(fanwise_aws::check_stored_policies) {
             bail!("{fault}; start without keys, and change or remove it");
         }
-        let scheme = if tls.is_some() { "https" } else { "http" };
+        let scheme = if loaded.certificate.is_some() {
+            "https"
+        } else {
+            "http"
+        };
         let site = Site {
             takes_any_host: has_keys || options.access.no_auth,
             public: options.aws.public_host(),
         };
-        let (ask_for_reset, resets) = mpsc::channel(1);
-        let setup = Arc::new(Setup {
-            resets: options.memory.then_some(ask_for_reset),
-            url: format!("{scheme}://{address}"),
-            options,
-            config,
-            has_keys,
-            job_runtime,
-        });
+        let (ask, commands) = mpsc::channel(1);
+        let setup = Setup::new(loaded, format!("{scheme}://{address}"), job_runtime, ask);
+        // Opened after the store, since it may lie in the data folder, which that makes.
+        let audit_file = audit::open(options.audit_log.as_deref())?;
+        setup.audit.switch_to(audit_file).await;
         let services = Arc::new(Services::start(engine, &setup).await?);
         // A node of a cluster has to answer its peers meanwhile, so it does this while it serves.
         if peers.is_none() {
-            setup.config.declare(&services).await?;
+            declare(&services).await?;
         }
         let state = Arc::new(State {
             services: services.into(),
@@ -88,14 +116,14 @@ impl Server {
         });
         let gate = Gate {
             state: state.clone(),
-            keys,
+            setup: setup.clone(),
             site,
         };
         Ok(Self {
-            http: HttpServer::new(gate, tls, peers, &setup.options.limits),
+            http: HttpServer::new(gate, peers, &setup.options.limits),
             setup,
             state,
-            resets,
+            commands,
             listener,
         })
     }
@@ -108,6 +136,16 @@ impl Server {
     /// For a program that calls the server's APIs without HTTP.
     pub fn services(&self) -> Arc<Services> {
         self.state.services()
+    }
+
+    /// Its reloads begin once the server is started.
+    pub fn reloader(&self) -> Reloader {
+        Reloader(self.setup.clone())
+    }
+
+    /// The `log_level` setting, which a reload may change.
+    pub fn log_level(&self) -> watch::Receiver<Level> {
+        self.setup.log_level.subscribe()
     }
 
     /// Gives true once the declared resources exist and the init scripts have run, and false if the server stops first.
@@ -130,7 +168,7 @@ impl Server {
             tokio::select! {
                 _ = stopping => info!("stopping"),
                 Err(error) = finish_start(setup, state, address) => started = Err(error),
-                () = serve_resets(setup, state, &mut self.resets) => {}
+                () = serve_commands(setup, state, &mut self.commands) => {}
             }
             state.services().engine.drain();
         };
@@ -139,6 +177,7 @@ impl Server {
         self.http.serve(self.listener, stop).await;
         let services = state.services();
         services.stop().await;
+        setup.audit.flush().await;
         if let Some(failure) = services.engine.failure() {
             bail!("stopped, so as to acknowledge nothing that storage might not keep: {failure}");
         }
@@ -166,7 +205,7 @@ impl ServerHandle {
 async fn finish_start(setup: &Setup, state: &State, address: SocketAddr) -> Result<()> {
     if setup.options.cluster.is_wanted() {
         let services = state.services();
-        setup.config.declare(&services).await?;
+        declare(&services).await?;
         while services.engine.unreadiness().is_some() {
             tokio::time::sleep(Duration::from_millis(20)).await;
         }
@@ -175,25 +214,41 @@ async fn finish_start(setup: &Setup, state: &State, address: SocketAddr) -> Resu
     Ok(())
 }
 
-/// Carries out resets one at a time, and returns once the current engine has stopped or failed.
-async fn serve_resets(setup: &Arc<Setup>, state: &State, resets: &mut mpsc::Receiver<ResetDone>) {
+/// Applies the file that is in force.
+async fn declare(services: &Services) -> Result<()> {
+    let _turn = services.setup.applying.lock().await;
+    let config = services.setup.loaded.load().config.clone();
+    config.declare(services).await
+}
+
+/// Carries out commands one at a time, and returns once the current engine has stopped or failed.
+async fn serve_commands(setup: &Arc<Setup>, state: &State, commands: &mut mpsc::Receiver<Command>) {
     loop {
         let services = state.services();
-        tokio::select! {
+        let command = tokio::select! {
             () = services.engine.stopped() => return,
-            // The client that asked may have gone.
-            Some(done) = resets.recv() => drop(done.send(reset(setup, state).await)),
+            Some(command) = commands.recv() => command,
+        };
+        // The client that asked may have gone.
+        match command {
+            Command::Reset(done) => drop(done.send(reset(setup, state).await)),
+            Command::Reload(request, done) => drop(done.send(reload(&services, request).await)),
+            Command::Check(file, done) => drop(done.send(check(&services, file).await)),
         }
     }
 }
 
 /// Starts everything anew on an empty store. The old services answer until the new ones are complete.
 async fn reset(setup: &Arc<Setup>, state: &State) -> Result<()> {
+    ensure!(
+        setup.options.memory,
+        "a reset deletes everything, so only a server that was started with --memory takes one"
+    );
     let limits = setup.options.limits.of_engine(setup.has_keys);
     let fresh = Services::start(Engine::start(memory_store(), limits)?, setup).await?;
-    if let Err(error) = setup.config.declare(&fresh).await {
+    if let Err(error) = declare(&fresh).await {
         fresh.stop().await;
-        return Err(error);
+        return Err(error.context("nothing was reset"));
     }
     let old = std::mem::replace(&mut *state.services.write(), Arc::new(fresh));
     old.engine.drain();

@@ -3,50 +3,105 @@
 use std::sync::Arc;
 
 use anyhow::{Context, Result};
+use arc_swap::ArcSwap;
 use bytes::Bytes;
-use fanwise_access::Reason;
-use fanwise_admin::{Admin, OUTPUTS, Resets};
+use fanwise_access::{Reason, RequestRecord};
+use fanwise_admin::api::Change;
+use fanwise_admin::{Admin, Commands, Monitor, OUTPUTS};
 use fanwise_aws::Aws;
 use fanwise_engine::Engine;
 use fanwise_jobs::{Access, Jobs};
 use fanwise_oci::Oci;
-use http::{Request, Response};
+use http::{Method, Request, Response};
 use parking_lot::RwLock;
 use tokio::runtime::Handle;
+use tokio::sync::watch;
+use tracing::{Level, info};
 
 use crate::Options;
-use crate::config::Config;
+use crate::audit::AuditLog;
+use crate::config::follow_cluster;
 use crate::init::InitScripts;
 use crate::leader::Leader;
+use crate::options::access::AccessOptions;
+use crate::reload::Loaded;
 
-/// What a server was started with. It never changes.
+/// What lasts as long as the process, whereas a reset replaces the [`Services`].
 pub struct Setup {
-    pub options: Options,
-    pub config: Config,
+    /// As they were at the start.
+    pub options: Arc<Options>,
+    /// A reload replaces it.
+    pub loaded: ArcSwap<Loaded>,
+    /// Held while a file is being applied.
+    pub applying: tokio::sync::Mutex<()>,
     /// Where the server listens.
     pub url: String,
     pub has_keys: bool,
-    pub job_runtime: Handle,
-    /// Only with `--memory`.
-    pub resets: Option<Resets>,
+    pub commands: Commands,
+    pub monitor: Arc<Monitor>,
+    pub audit: AuditLog,
+    pub log_level: watch::Sender<Level>,
+    job_runtime: Handle,
+    job_access: Access,
 }
 
 impl Setup {
+    pub fn new(loaded: Loaded, url: String, job_runtime: Handle, commands: Commands) -> Arc<Self> {
+        let (options, has_keys) = (loaded.options.clone(), !loaded.keys.is_empty());
+        let (loaded, monitor) = (Arc::new(loaded), Arc::<Monitor>::default());
+        let setup = Self {
+            job_access: job_access(&options, &options.access, has_keys),
+            log_level: watch::Sender::new(options.log_level),
+            audit: AuditLog::new(monitor.clone()),
+            loaded: loaded.clone().into(),
+            applying: <_>::default(),
+            options,
+            url,
+            has_keys,
+            commands,
+            monitor,
+            job_runtime,
+        };
+        setup.put_in_force(loaded);
+        Arc::new(setup)
+    }
+
+    /// From now on, requests and jobs meet these keys, this certificate and these lists.
+    pub fn put_in_force(&self, loaded: Arc<Loaded>) {
+        self.job_access
+            .replace_lists(loaded.options.access.for_jobs());
+        self.log_level.send_replace(loaded.options.log_level);
+        let expiry = loaded.certificate.as_ref().and_then(|it| it.expiry);
+        self.loaded.store(loaded);
+        self.monitor.conditions.lock().certificate_expiry = expiry;
+    }
+
+    /// Puts something that the configuration file has changed in the log and the audit log.
+    pub fn report(&self, change: &Change) {
+        info!("{change}");
+        self.audit.write_change(change);
+    }
+
+    /// Jobs that run nothing, and check definitions against these lists instead of those in force.
+    pub fn jobs_for_dry_run(&self, engine: &Engine, lists: &AccessOptions) -> Jobs {
+        let access = job_access(&self.options, lists, self.has_keys);
+        Jobs::none(
+            engine.clone(),
+            fanwise_jobs::Options {
+                access,
+                ..self.job_options()
+            },
+        )
+    }
+
     fn job_options(&self) -> fanwise_jobs::Options {
         let options = &self.options;
-        let mut access = Access::new(options.data.join(OUTPUTS));
-        if self.has_keys {
-            access = access.restricted_to(options.access.for_jobs());
-        }
-        if options.cluster.is_wanted() {
-            access = access.in_cluster();
-        }
         let queue_arn_prefix =
             fanwise_aws::build_arn("sqs", &options.aws.region, &options.aws.account, "");
         fanwise_jobs::Options {
             runtime: self.job_runtime.clone(),
             state_bytes_max: options.limits.max_job_state.0,
-            ..fanwise_jobs::Options::new(access, queue_arn_prefix)
+            ..fanwise_jobs::Options::new(self.job_access.clone(), queue_arn_prefix)
         }
     }
 
@@ -57,6 +112,17 @@ impl Setup {
             .map_err(|error| engine.failure().map_or(error.into(), anyhow::Error::msg))
             .context("cannot load the jobs")
     }
+}
+
+fn job_access(options: &Options, lists: &AccessOptions, has_keys: bool) -> Access {
+    let mut access = Access::new(options.data.join(OUTPUTS));
+    if has_keys {
+        access = access.restricted_to(lists.for_jobs());
+    }
+    if options.cluster.is_wanted() {
+        access = access.in_cluster();
+    }
+    access
 }
 
 /// What requests reach.
@@ -79,6 +145,9 @@ pub struct Services {
     pub oci: Oci,
     /// On a node of a cluster this is empty, since the leader runs the jobs.
     pub jobs: Jobs,
+    pub(crate) setup: Arc<Setup>,
+    /// The digest of what this server's file declares, once it has tried to apply that.
+    pub(crate) declared: watch::Sender<Option<String>>,
     admin: Admin,
     /// Only in a cluster.
     leader: Option<Arc<Leader>>,
@@ -89,7 +158,15 @@ impl Services {
         let options = &setup.options;
         let config = (options.aws).config(&setup.url, &options.access, setup.has_keys);
         let aws = Aws::start(engine.clone(), config);
-        let (jobs, leader) = if options.cluster.is_wanted() {
+        aws.set_push_hosts(&setup.loaded.load().options.access.push_hosts);
+        let (declared, own_file) = watch::channel(None);
+        let (jobs, leader) = if engine.cluster_view().is_some() {
+            tokio::spawn(follow_cluster(
+                engine.clone(),
+                aws.clone(),
+                setup.monitor.clone(),
+                own_file,
+            ));
             let leader = Leader::start(engine.clone(), aws.clone(), setup.clone());
             (
                 Jobs::none(engine.clone(), setup.job_options()),
@@ -100,7 +177,9 @@ impl Services {
         };
         Ok(Self {
             admin: Admin::start(engine.clone(), aws.clone(), jobs.clone(), &options.data)
-                .with_resets(setup.resets.clone()),
+                .on_server(setup.monitor.clone(), setup.commands.clone()),
+            setup: setup.clone(),
+            declared,
             oci: Oci::new(engine.clone()),
             engine,
             aws,
@@ -109,21 +188,41 @@ impl Services {
         })
     }
 
+    pub(crate) fn is_node(&self) -> bool {
+        self.leader.is_some()
+    }
+
+    /// The jobs that this process runs.
+    pub(crate) fn own_jobs(&self) -> Jobs {
+        let term = self.leader.as_ref().and_then(|it| it.own_term());
+        term.as_ref().map_or(&self.jobs, |it| &it.jobs).clone()
+    }
+
     /// Checks the permissions for a request to the admin API, and answers it here or on the cluster's leader.
-    pub(crate) async fn handle_admin(&self, request: Request<Bytes>) -> Response<Bytes> {
+    pub(crate) async fn handle_admin(
+        &self,
+        request: Request<Bytes>,
+        record: &RequestRecord,
+    ) -> Response<Bytes> {
+        self.admin.record_request(&request, record);
         if let Err(refusal) = self.admin.authorize(&request) {
             tracing::debug!("refused: {refusal}");
+            record.set_refusal(refusal.reason);
             return fanwise_admin::refuse(&refusal);
         }
-        let caller = Admin::needs_redaction(&request);
+        let (caller, uri) = (Admin::needs_redaction(&request), request.uri().clone());
         let answer = match &self.leader {
-            Some(leader) if leader.answers(request.uri().path()) => {
+            Some(leader) if uri.path() == "/admin/status" && request.method() == Method::GET => {
+                fanwise_admin::json(leader.status(self.admin.node_problems()).await)
+            }
+            Some(leader) if leader.answers(uri.path()) => {
                 leader.forward(request).await.unwrap_or_else(|error| {
                     fanwise_admin::refuse(&Reason::Overloaded.because(error.to_string()))
                 })
             }
             _ => self.admin.handle(request).await,
         };
+        Admin::record_answer(uri.path(), &answer, record);
         match caller {
             Some(caller) => self.admin.redact(&caller, answer),
             None => answer,
@@ -133,11 +232,7 @@ impl Services {
     /// Lets triggers' calls end, checkpoints the jobs, then waits until the engine has synced everything.
     pub(crate) async fn stop(&self) {
         self.aws.stop_triggers().await;
-        let term = self.leader.as_ref().and_then(|it| it.own_term());
-        term.as_ref()
-            .map_or(&self.jobs, |it| &it.jobs)
-            .close()
-            .await;
+        self.own_jobs().close().await;
         self.engine.stop().await;
     }
 }

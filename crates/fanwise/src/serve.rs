@@ -2,7 +2,7 @@
 
 use anyhow::Result;
 use fanwise_server::config::Config;
-use fanwise_server::{LogFormat, Options, Server};
+use fanwise_server::{CommandLine, LogFormat, Options, Server};
 use tokio::runtime::{Builder, Runtime};
 use tokio::signal::unix::{SignalKind, signal};
 
@@ -12,7 +12,7 @@ pub fn run(mut options: Options) -> Result<()> {
     let mut config = Config::default();
     if let Some(path) = &options.config {
         config = Config::read(path)?;
-        options = config.fill_in(std::env::args_os().skip(1).collect())?;
+        options = config.options(&CommandLine::new(std::env::args_os().skip(1)))?;
     }
     let format = options.log_format;
     // Init scripts share standard output, and may leave their last line unfinished.
@@ -37,13 +37,13 @@ async fn announce(ready: impl Future<Output = bool>, format: LogFormat, line: &s
     }
 }
 
-/// Serves until SIGTERM or SIGINT. `prepare` runs just before the first request is taken.
+/// Serves until SIGTERM or SIGINT, and reloads at each SIGHUP. `prepare` runs just before the first request is taken.
 pub fn run_with(
     options: Options,
     config: Config,
     prepare: impl AsyncFnOnce(&Server) -> Result<()>,
 ) -> Result<()> {
-    crate::logging::start(options.log_level, options.log_format);
+    let log = crate::logging::start(options.log_level, options.log_format);
     // With threads of their own, busy jobs share the cores with requests instead of holding up their tasks.
     let jobs = Builder::new_multi_thread()
         .thread_name("jobs")
@@ -51,7 +51,17 @@ pub fn run_with(
         .build()?;
     // The store closes when the runtime drops the last task that holds the engine.
     Runtime::new()?.block_on(async {
+        // Before the data is loaded, since an unhandled SIGHUP ends the process.
+        let mut hangup = signal(SignalKind::hangup())?;
         let server = Server::open(options, config, jobs.handle().clone()).await?;
+        let reloader = server.reloader();
+        tokio::spawn(async move {
+            while hangup.recv().await.is_some() {
+                // The server logs the outcome, and shows a failure in its status.
+                let _ = reloader.reload().await;
+            }
+        });
+        tokio::spawn(log.follow(server.log_level()));
         let mut terminate = signal(SignalKind::terminate())?;
         let mut interrupt = signal(SignalKind::interrupt())?;
         prepare(&server).await?;

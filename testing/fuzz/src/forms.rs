@@ -79,6 +79,6 @@ fn call(sync: &mut SyncEngine, operation: &[u8], body: &[u8]) -> Option<StatusCo
         request = request.header("x-amz-target", [b"AmazonSQS.", operation].concat());
     }
     let request = request.body(body.to_vec().into()).ok()?;
-    let aws = AWS.with_engine(sync.engine.clone());
+    let aws = AWS.with_engine(sync.engine.clone(), &[]);
     sync.block_on(aws.handle(request)).map(|it| it.status())
 }

@@ -5,6 +5,7 @@
 mod jobs;
 mod messages;
 mod resources;
+mod server;
 mod transfer;
 
 use http::StatusCode;
@@ -13,6 +14,7 @@ use serde::{Deserialize, Serialize};
 pub use self::jobs::*;
 pub use self::messages::*;
 pub use self::resources::*;
+pub use self::server::*;
 pub use self::transfer::*;
 
 /// The body of a request or an answer that has nothing to say.

@@ -64,7 +64,13 @@ fn fault(config: &Config, host: &str, address: IpAddr) -> Option<&'static str> {
         }
         _ => is_private(address),
     };
-    let is_listed = |host: &str| config.push_hosts.iter().any(|rule| rule.covers(host, 0));
+    let is_listed = |host: &str| {
+        config
+            .push_hosts
+            .read()
+            .iter()
+            .any(|rule| rule.covers(host, 0))
+    };
     (config.has_keys && is_private && !is_listed(host) && !is_listed(&address.to_string()))
         .then_some(PRIVATE)
 }
@@ -193,11 +199,10 @@ mod tests {
     fn with_keys_a_private_address_must_be_listed() {
         let config = Config {
             has_keys: true,
-            push_hosts: ["10.1.0.0/16", "*.internal"]
-                .map(|it| it.parse().unwrap())
-                .into(),
             ..Config::default()
         };
+        let listed = ["10.1.0.0/16", "*.internal"].map(|it| it.parse().unwrap());
+        config.push_hosts.write().extend(listed);
         let check = |host| check_endpoint(&config, "http", &format!("http://{host}/"));
         for host in [
             "127.0.0.1",

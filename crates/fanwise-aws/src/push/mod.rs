@@ -5,6 +5,7 @@
 
 mod addresses;
 mod blocking;
+mod health;
 mod lookup;
 mod policy;
 mod post;
@@ -12,13 +13,15 @@ mod signer;
 mod worker;
 
 use std::collections::BTreeSet;
-use std::sync::OnceLock;
+use std::sync::{Arc, OnceLock};
 
 use fanwise_engine::Edit;
 use fanwise_model::{Api, Catalog, Change, Id, Ordering, Queue, Subscription, Topic};
+use parking_lot::Mutex;
 use tokio::sync::OnceCell;
 
 pub use addresses::{check_address, check_endpoint};
+pub use health::{PostFailure, SubscriberStatus};
 pub use policy::{DELIVERY_POLICY, DeliveryPolicy, TopicPolicy};
 pub use post::describe_error;
 pub use signer::SignatureVersion;
@@ -31,7 +34,8 @@ const QUEUE_PREFIX: &str = "push:";
 /// What delivery needs and makes on first use, so that a server without HTTP subscriptions never pays for it.
 #[derive(Default)]
 pub struct Pusher {
-    client: OnceCell<reqwest::Client>,
+    client: Mutex<Arc<OnceCell<reqwest::Client>>>,
+    health: health::Health,
     signer: OnceCell<signer::Signer>,
     certificate_path: OnceLock<String>,
 }
@@ -97,6 +101,7 @@ pub async fn supervise(aws: Aws) {
             ..aws.clone()
         })
         .await;
+        aws.pusher.health.track_only(&BTreeSet::new());
     }
 }
 
@@ -113,6 +118,7 @@ async fn run_workers(aws: Aws) {
                 .collect()
         };
         let queues: BTreeSet<Id> = aws.engine.lookup(hidden);
+        aws.pusher.health.track_only(&queues);
         for queue in queues.difference(&served) {
             tokio::spawn(worker::run(aws.clone(), *queue));
         }

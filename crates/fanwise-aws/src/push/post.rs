@@ -4,6 +4,7 @@ use std::error::Error as _;
 use std::sync::Arc;
 use std::time::Duration;
 
+use fanwise_access::HostRule;
 use fanwise_engine::Delivery;
 use fanwise_model::{Format, Time};
 use http::StatusCode;
@@ -91,10 +92,17 @@ impl Aws {
     }
 
     /// The client for every post. It connects only to addresses that the server may reach.
-    pub(crate) async fn http_client(&self) -> Result<&Client> {
-        (self.pusher.client)
-            .get_or_try_init(|| new_client(self.config.clone()))
-            .await
+    pub(crate) async fn http_client(&self) -> Result<Client> {
+        let cell = self.pusher.client.lock().clone();
+        let client = cell.get_or_try_init(|| new_client(self.config.clone()));
+        client.await.cloned()
+    }
+
+    /// Replaces [`Config::push_hosts`]. Posts under way finish.
+    pub fn set_push_hosts(&self, hosts: &[HostRule]) {
+        *self.config.push_hosts.write() = hosts.into();
+        // A name is checked when it is resolved, so a connection that was kept open would escape the new list.
+        *self.pusher.client.lock() = Arc::default();
     }
 
     /// A user and password in the URL become basic authentication.

@@ -92,7 +92,9 @@ async fn attempt(aws: Aws, queue: Id, target: Arc<Target>, delivery: Delivery) {
         aws.push_notification(&target, delivery).await
     };
     let subscription = &target.subscription;
-    let action = match (outcome, target.policy.delay_before_retry(receipt.receives)) {
+    let delay = target.policy.delay_before_retry(receipt.receives);
+    (aws.pusher.health).post_ended(queue, aws.engine.now(), &outcome, delay);
+    let action = match (outcome, delay) {
         (Outcome::Delivered, _) => Action::Delete,
         (Outcome::Unavailable(cause), Some(duration)) => {
             tracing::debug!(

@@ -234,6 +234,7 @@ pub fn settings(subscription: &Subscription) -> Strings {
 pub fn describe(subscription: &Subscription, topic: &Topic) -> Strings {
     let mut all = settings(subscription);
     all.remove(AUTHENTICATE_ON_UNSUBSCRIBE);
+    all.remove(crate::declared::DECLARED);
     if subscription.filter.is_none() {
         all.remove(FILTER_SCOPE);
     }

@@ -253,7 +253,7 @@ impl Aws {
     }
 }
 
-pub(super) fn find_by_endpoint<'c>(
+pub(crate) fn find_by_endpoint<'c>(
     catalog: &'c Catalog,
     topic: Id,
     endpoint: &str,

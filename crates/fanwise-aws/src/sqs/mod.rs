@@ -1,7 +1,7 @@
 //! The 23 operations of SQS. An input's aliases are its members' names in the Query protocol.
 
 mod access;
-mod attributes;
+pub(crate) mod attributes;
 mod missing;
 mod moves;
 mod peek;

@@ -4,7 +4,7 @@ use std::collections::HashSet;
 use std::sync::Arc;
 
 use bytes::Bytes;
-use fanwise_access::{Identity, Resource};
+use fanwise_access::{Field, Identity, RequestRecord, Resource};
 use fanwise_model::{Catalog, Queue};
 use http::header::{CONTENT_TYPE, HeaderValue};
 use http::{Request, Response};
@@ -30,21 +30,30 @@ const READ_BATCH: usize = 32;
 
 impl Aws {
     /// Answers `/_aws/sqs/messages?QueueUrl=URL`, `/_aws/sqs/messages/REGION/ACCOUNT/NAME`, and an SDK's ReceiveMessage there.
-    pub async fn handle_peek(&self, request: Request<Bytes>) -> Response<Bytes> {
+    pub async fn handle_peek(
+        &self,
+        request: Request<Bytes>,
+        record: &RequestRecord,
+    ) -> Response<Bytes> {
         let reply = Reply {
             service: Service::Sqs,
             action: ACTION,
             protocol: Protocol::of(&request),
         };
-        let listed = self.peek(&request, reply.protocol).await;
+        let listed = self.peek(&request, reply.protocol, record).await;
         let answer = listed.and_then(|it| match reply.protocol {
             Protocol::QueryJson => localstack_json(&it),
             _ => reply.success(&it),
         });
-        answer.unwrap_or_else(|error| reply.failure(&error))
+        answer.unwrap_or_else(|error| reply.recorded_failure(&error, record))
     }
 
-    async fn peek(&self, request: &Request<Bytes>, protocol: Protocol) -> Result<Received> {
+    async fn peek(
+        &self,
+        request: &Request<Bytes>,
+        protocol: Protocol,
+        record: &RequestRecord,
+    ) -> Result<Received> {
         let is_json = protocol == Protocol::Json;
         let form_body: &[u8] = if is_json { b"" } else { request.body() };
         let form = Form::parse(request.uri().query().unwrap_or_default(), form_body)?;
@@ -75,6 +84,7 @@ impl Aws {
             }
             _ => return Err(Error::no_queue()),
         };
+        record.set(Field::Resource, &arn);
         let name = Arn::parse(&arn).map_or("", |it| it.resource);
         Identity::of(request).require(PERMISSION, Resource { name, id: &arn })?;
         let queue = self.engine.lookup(|catalog| find(catalog, &arn).cloned())?;

@@ -99,6 +99,11 @@ impl Aws {
         self.triggers.declared.send_replace(triggers);
     }
 
+    /// As last set, whether or not this node runs them.
+    pub fn declared_triggers(&self) -> Vec<Trigger> {
+        self.triggers.declared.borrow().clone()
+    }
+
     /// Stops the triggers, and waits a while for their open calls, which would otherwise be repeated after a restart.
     pub async fn stop_triggers(&self) {
         self.set_triggers(Vec::new());

@@ -5,6 +5,7 @@ use std::sync::Arc;
 use fanwise_broker::ShardId;
 use fanwise_model::{GroupStatus, Id, QueueStats};
 
+use crate::cluster::{NodeId, View};
 use crate::router::operations::{
     self, AllStats, BlockedGroups, Group, GroupNames, NextPositions, Peek,
 };
@@ -24,6 +25,12 @@ impl Engine {
     pub fn all_stats(&self) -> Stats {
         let shards = self.router.local_shards();
         Stats::sum(self.now(), shards.iter().map(Shard::all_stats))
+    }
+
+    /// In a cluster: this node's id, and the nodes and shards as it last saw them.
+    pub fn cluster_view(&self) -> Option<(NodeId, Arc<View>)> {
+        let membership = &self.router.node()?.membership;
+        Some((membership.node_id(), membership.view()))
     }
 
     /// As [`Engine::all_stats`], for a whole cluster.

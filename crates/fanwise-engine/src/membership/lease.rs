@@ -161,7 +161,7 @@ impl Membership {
         id
     }
 
-    pub(super) fn view(&self) -> Arc<View> {
+    pub fn view(&self) -> Arc<View> {
         self.0.state.read().view.clone()
     }
 

@@ -162,6 +162,11 @@ impl Membership {
         &self.0.parts
     }
 
+    /// Zero while the node is no member.
+    pub fn node_id(&self) -> NodeId {
+        self.0.state.read().id
+    }
+
     pub fn identity(&self) -> &Identity {
         &self.0.identity
     }

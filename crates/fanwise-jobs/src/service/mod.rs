@@ -214,8 +214,14 @@ impl Jobs {
         .await
     }
 
-    /// Checks a job against a [scratch copy](Engine::scratch_copy) and binds its inputs there. Gives its name.
-    pub async fn dry_run(&self, scratch: &Engine, source: &Source) -> Result<String> {
+    /// Checks a job against a [scratch copy](Engine::scratch_copy) and binds its inputs there.
+    ///
+    /// Gives its name, and the keys of the queues that it reads.
+    pub async fn dry_run(
+        &self,
+        scratch: &Engine,
+        source: &Source,
+    ) -> Result<(String, Vec<String>)> {
         let definition = self.0.compile(source)?;
         let binding = scratch.edit(|edit| {
             let records = Record::all(edit.catalog())?;
@@ -225,8 +231,12 @@ impl Jobs {
             };
             Ok::<_, Error>(binding::bind(edit, &definition, Keys(id))?)
         });
-        binding.await?;
-        Ok(definition.name)
+        let queues = binding
+            .await?
+            .into_iter()
+            .filter_map(|it| it.queue)
+            .collect();
+        Ok((definition.name, queues))
     }
 
     /// Creates a stopped job whose inputs collect from now on, or edits one and leaves it as started as it was.

@@ -1,7 +1,18 @@
 //! Keeps a command from destroying messages that a job has taken from a queue and not read: it has the only copy.
 
 use crate::job::Job;
-use crate::{Error, Result};
+use crate::{Error, Jobs, Result};
+
+impl Jobs {
+    /// Refuses as [`Jobs::apply`] would refuse an edit after which the job reads only these queues.
+    pub async fn check_nothing_is_lost(&self, name: &str, queues: &[String]) -> Result<()> {
+        let kept = Vec::from_iter(queues.iter().map(String::as_str));
+        match self.0.find(name) {
+            Ok(job) => refuse_unread(&job, &kept, "apply FILE").await,
+            Err(_) => Ok(()),
+        }
+    }
+}
 
 /// Refuses if the log of any queue but those `kept` goes beyond the job's stored checkpoint.
 pub(super) async fn refuse_unread(job: &Job, kept: &[&str], command: &str) -> Result<()> {

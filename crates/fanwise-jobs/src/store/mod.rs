@@ -228,7 +228,7 @@ pub(crate) struct Keys(pub Id);
 
 impl Keys {
     pub fn key(self, rest: impl std::fmt::Display) -> String {
-        format!("jobs/{}/{rest}", self.0.0)
+        format!("{}{}/{rest}", fanwise_model::Reader::JOB_PREFIX, self.0.0)
     }
 
     pub fn revision(self, number: u64) -> String {

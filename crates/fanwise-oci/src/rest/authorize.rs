@@ -40,10 +40,10 @@ pub const ACTIONS: &[&str] = &[
 /// The fields of a body or query that name a resource.
 #[derive(Deserialize)]
 #[serde(rename_all = "camelCase")]
-struct Names {
-    display_name: Option<String>,
-    queue_id: Option<String>,
-    consumer_group_id: Option<String>,
+pub(super) struct Names {
+    pub display_name: Option<String>,
+    pub queue_id: Option<String>,
+    pub consumer_group_id: Option<String>,
 }
 
 /// The name of the queue or group with this id. One that is not there has an empty name, which only `*` covers.

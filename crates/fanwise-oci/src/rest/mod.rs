@@ -3,19 +3,21 @@
 mod answer;
 mod authorize;
 mod call;
+mod record;
 mod route;
 
 use bytes::Bytes;
-use fanwise_access::Refusal;
+use fanwise_access::{Reason, Refusal, RequestRecord};
 use http::{HeaderValue, Request, Response, StatusCode};
 use percent_encoding::percent_decode_str;
 use serde::{Deserialize, Serialize};
 use serde_json::json;
 
-use crate::{Error, Group, NewMessage, Oci, PATH_PREFIX, ReceiptEntry, Result, Target, ocid};
+use crate::{Code, Error, Group, NewMessage, Oci, PATH_PREFIX, ReceiptEntry, Result, Target, ocid};
 use answer::{Answer, QueueBody, accepted, list, ok};
 pub use authorize::ACTIONS;
 use call::Call;
+pub use record::{OPERATIONS, record_head};
 use route::Route;
 
 const REQUEST_ID: &str = "opc-request-id";
@@ -69,15 +71,25 @@ fn with_request_id<B>(request: &Request<B>, mut response: Response<Bytes>) -> Re
 }
 
 impl Oci {
+    /// Answers a request whose path starts with [`PATH_PREFIX`].
     pub async fn handle(&self, request: Request<Bytes>) -> Response<Bytes> {
-        let answer = self.answer(&request).await;
+        self.handle_recorded(request, &<_>::default()).await
+    }
+
+    /// As [`Oci::handle`], and fills in `record`.
+    pub async fn handle_recorded(
+        &self,
+        request: Request<Bytes>,
+        record: &RequestRecord,
+    ) -> Response<Bytes> {
+        let answer = self.answer(&request, record).await;
         with_request_id(
             &request,
             answer.unwrap_or_else(|error| answer::refusal(&error)),
         )
     }
 
-    async fn answer(&self, request: &Request<Bytes>) -> Answer {
+    async fn answer(&self, request: &Request<Bytes>, record: &RequestRecord) -> Answer {
         let path = request.uri().path();
         let rest = path.strip_prefix(PATH_PREFIX);
         let rest = rest.ok_or_else(|| Error::not_found("path", path))?;
@@ -85,7 +97,13 @@ impl Oci {
         let segments: Vec<_> = rest.split('/').map(decode).collect();
         let segments: Vec<&str> = segments.iter().map(AsRef::as_ref).collect();
         let route = Route::parse(request.method(), &segments)?;
-        self.authorize(route, Call(request))?;
+        record::record_call(route, Call(request), record);
+        self.authorize(route, Call(request)).inspect_err(|error| {
+            // The answer itself cannot be told from that for a resource which does not exist.
+            if error.code == Code::NotAuthorizedOrNotFound {
+                record.set_refusal(Reason::Denied);
+            }
+        })?;
         self.run(route, Call(request)).await
     }
 

@@ -44,7 +44,7 @@ pub fn locate(path: &Path, problem: Problem) -> anyhow::Error {
     anyhow!("{}{line}: {}", path.display(), problem.message)
 }
 
-fn beside(path: &Path, file: &str) -> PathBuf {
+pub(super) fn beside(path: &Path, file: &str) -> PathBuf {
     path.parent().unwrap_or(Path::new("")).join(file)
 }
 

@@ -5,6 +5,7 @@ use std::collections::BTreeMap;
 use anyhow::Result;
 use fanwise_access::oci_signature::PublicKey;
 use fanwise_access::{Key, Keys, Rule, Secret};
+use fanwise_admin::api::Change;
 use serde::Deserialize;
 use toml::Spanned;
 
@@ -68,6 +69,35 @@ impl Config {
                 .map_err(|what| self.mistake(id.span(), what))?;
         }
         Ok(keys)
+    }
+
+    /// How this file's `keys` differ from those of the file `old`.
+    pub(crate) fn key_changes(&self, keys: &Keys, old: &Self, old_keys: &Keys) -> Vec<Change> {
+        let [table, old_table] = [self, old].map(|it| it.table().remove("keys"));
+        let change = |key: &Key, effect| Change::new(format_args!("key {}", key.id), effect);
+        let present = keys.iter().filter_map(|key| {
+            let [entry, old_entry] = [&table, &old_table].map(|it| it.as_ref()?.get(&key.id));
+            match old_keys.get(&key.id) {
+                None => Some(change(key, "added")),
+                Some(old) if !key.has_credentials_of(old) => {
+                    Some(change(key, "updated: credentials"))
+                }
+                Some(_) => (entry != old_entry).then(|| change(key, "updated")),
+            }
+        });
+        let gone = old_keys.iter().filter(|it| keys.get(&it.id).is_none());
+        present
+            .chain(gone.map(|it| change(it, "removed")))
+            .collect()
+    }
+
+    /// The text of each file that a key names.
+    pub(super) fn key_files(&self) -> Result<BTreeMap<String, String>> {
+        let entries = self.sections.keys.values();
+        let paths = entries.flat_map(|it| it.secret_file.iter().chain(&it.oci_public_key_file));
+        paths
+            .map(|it| Ok((it.get_ref().clone(), self.read_relative(it)?)))
+            .collect()
     }
 
     fn key(&self, id: &Text, entry: &KeyEntry, own_account: &str) -> Result<Key> {
@@ -154,6 +184,12 @@ impl Config {
     }
 
     fn read_relative(&self, path: &Text) -> Result<String> {
+        if let Some(sent) = &self.sent {
+            let text = sent.files.get(path.get_ref()).cloned();
+            return text.ok_or_else(|| {
+                self.mistake(path.span(), format_args!("{path} was not sent along"))
+            });
+        }
         let file = self.resolve(path.get_ref());
         let text = std::fs::read_to_string(&file).map_err(|error| {
             self.mistake(

@@ -3,15 +3,19 @@
 mod declared;
 pub mod job_file;
 mod keys;
+mod sent;
 mod settings;
 
 use std::fmt::Display;
 use std::ops::Range;
 use std::path::{Path, PathBuf};
+use std::time::UNIX_EPOCH;
 
 use anyhow::{Context, Error, Result, anyhow};
+use fanwise_admin::api::ConfigFile;
 use serde::Deserialize;
 
+pub(crate) use self::declared::{Declarations, follow_cluster};
 pub use self::keys::check_action;
 
 #[derive(Default, Deserialize)]
@@ -27,11 +31,17 @@ struct Sections {
     jobs: declared::jobs::Section,
 }
 
-/// The default is an empty file.
+/// The default stands for no file.
 #[derive(Default)]
 pub struct Config {
     path: PathBuf,
+    /// What the paths in it are relative to.
+    folder: PathBuf,
     text: String,
+    /// In milliseconds since 1970.
+    modified_ms: Option<u64>,
+    /// Set if a client sent it to be checked. The files that it names are then in here, and none is read from disk.
+    sent: Option<ConfigFile>,
     sections: Sections,
 }
 
@@ -39,12 +49,16 @@ impl Config {
     pub fn read(path: &Path) -> Result<Self> {
         let text = std::fs::read_to_string(path)
             .with_context(|| format!("cannot read {}", path.display()))?;
-        Self::parse(path, text)
+        Ok(Self {
+            modified_ms: modified_ms(path),
+            ..Self::parse(path, text)?
+        })
     }
 
     pub fn parse(path: &Path, text: String) -> Result<Self> {
         let mut config = Self {
             path: path.into(),
+            folder: path.parent().unwrap_or(Path::new("")).into(),
             text,
             ..Self::default()
         };
@@ -72,8 +86,17 @@ impl Config {
         anyhow!("{}:{line}: {what}", self.path.display())
     }
 
-    /// A path in the file is relative to the file's folder.
-    fn resolve(&self, path: impl AsRef<Path>) -> PathBuf {
-        self.path.parent().unwrap_or(Path::new("")).join(path)
+    /// The whole file, without its meaning.
+    fn table(&self) -> toml::Table {
+        toml::from_str(&self.text).unwrap_or_default()
     }
+
+    fn resolve(&self, path: impl AsRef<Path>) -> PathBuf {
+        self.folder.join(path)
+    }
+}
+
+fn modified_ms(path: &Path) -> Option<u64> {
+    let modified = path.metadata().ok()?.modified().ok()?;
+    u64::try_from(modified.duration_since(UNIX_EPOCH).ok()?.as_millis()).ok()
 }

@@ -3,20 +3,26 @@
 use std::collections::BTreeMap;
 use std::error::Error as _;
 use std::ffi::OsString;
+use std::path::PathBuf;
 
-use anyhow::Result;
+use anyhow::{Error, Result};
 use clap::parser::ValueSource;
-use clap::{Arg, ArgAction, Command, ValueHint};
+use clap::{Arg, ArgAction, Args, Command, FromArgMatches, ValueHint};
 use toml::{Spanned, Value};
 
 use super::Config;
+use crate::{CommandLine, Options};
 
 pub type Section = BTreeMap<Spanned<String>, Value>;
 
 impl Config {
-    /// Parses `arguments`, which start with the command's name, and fills in what they and the variables leave unsaid.
-    pub fn fill_in<T: clap::Args>(&self, mut arguments: Vec<OsString>) -> Result<T> {
-        let command = T::augment_args(Command::new("serve"));
+    /// Parses the command line, and fills in what it and the variables leave unsaid.
+    pub fn options(&self, command_line: &CommandLine) -> Result<Options> {
+        let mut command = Options::augment_args(Command::new("serve"));
+        if !command_line.reads_variables {
+            command = command.mut_args(|it| it.env(None));
+        }
+        let mut arguments = command_line.arguments.clone();
         let mut matches = command.clone().try_get_matches_from(&arguments)?;
         let is_given = |flag: &&Arg| {
             matches
@@ -58,7 +64,35 @@ impl Config {
                 .try_get_matches_from(&arguments)
                 .map_err(|error| mistake(explain(&error)))?;
         }
-        Ok(T::from_arg_matches(&matches)?)
+        let values = command.get_arguments().filter_map(|flag| {
+            let values = matches
+                .get_raw(flag.get_id().as_str())
+                .into_iter()
+                .flatten();
+            Some((flag.get_long()?.into(), values.map(Into::into).collect()))
+        });
+        Ok(Options {
+            command_line: command_line.clone(),
+            values: values.collect(),
+            ..Options::from_arg_matches(&matches)?
+        })
+    }
+
+    fn setting(&self, long: &str) -> Option<(&Spanned<String>, &Value)> {
+        let mut settings = self.sections.server.iter();
+        settings.find(|(name, _)| name.get_ref().replace('_', "-") == long)
+    }
+
+    pub(super) fn path_in_setting(&self, long: &str) -> Option<PathBuf> {
+        Some(self.resolve(self.setting(long)?.1.as_str()?))
+    }
+
+    /// Adds the line of the setting for the flag `long`, if the file has one.
+    pub(crate) fn mistake_in_setting(&self, long: &str, error: Error) -> Error {
+        match self.setting(long) {
+            Some((name, _)) => self.mistake(name.span(), format_args!("{error:#}")),
+            None => error,
+        }
     }
 
     /// The setting as it would be written on the command line.

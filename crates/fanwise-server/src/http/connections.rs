@@ -10,7 +10,7 @@ use std::time::Duration;
 
 use anyhow::{Context, Result};
 use bytes::Bytes;
-use fanwise_access::{Credentials, Identity, Peer, Reason, Refusal};
+use fanwise_access::{Credentials, Field, Identity, Peer, Reason, Refusal, RequestRecord};
 use fanwise_admin::with_body;
 use fanwise_postgres::{PeerListener, is_peer};
 use http::uri::Scheme;
@@ -24,13 +24,13 @@ use tokio::io::{AsyncRead, AsyncWrite};
 use tokio::net::{TcpListener, TcpSocket, TcpStream, lookup_host};
 use tokio::sync::Semaphore;
 use tokio::time::{sleep, timeout};
-use tokio_rustls::TlsAcceptor;
 use tracing::{debug, warn};
 
 use super::apis::Api;
 use super::body::{Bodies, is_small};
 use super::eviction::{Evictable, EvictionQueue, GRACE};
-use super::gate::Gate;
+use super::exchange::Exchange;
+use super::gate::{Gate, is_report};
 use super::tls;
 use super::write_timeout::WriteTimeout;
 use crate::options::limits::LimitOptions;
@@ -93,17 +93,6 @@ fn connections_max(wanted: u64) -> usize {
     room.min(wanted) as usize
 }
 
-/// The answer to a request that is turned away, in the protocol that it came in.
-fn refuse(api: &Api, request: &Request<()>, refusal: &Refusal) -> Response<Bytes> {
-    debug!("refused: {refusal}");
-    let mut response = (api.refuse)(request, refusal);
-    if refusal.reason == Reason::Overloaded {
-        let wait = HeaderValue::from_static("1");
-        response.headers_mut().insert(header::RETRY_AFTER, wait);
-    }
-    response
-}
-
 fn close_after(response: &mut Response<Bytes>) {
     let close = HeaderValue::from_static("close");
     response.headers_mut().insert(header::CONNECTION, close);
@@ -112,7 +101,7 @@ fn close_after(response: &mut Response<Bytes>) {
 /// Serves every API, and the other nodes of a cluster, on one port.
 pub struct HttpServer {
     gate: Gate,
-    tls: Option<TlsAcceptor>,
+    has_tls: bool,
     peers: Option<PeerListener>,
     http: http1::Builder,
     bodies: Bodies,
@@ -140,19 +129,14 @@ impl Client {
 }
 
 impl HttpServer {
-    pub fn new(
-        gate: Gate,
-        tls: Option<TlsAcceptor>,
-        peers: Option<PeerListener>,
-        limits: &LimitOptions,
-    ) -> Self {
+    pub fn new(gate: Gate, peers: Option<PeerListener>, limits: &LimitOptions) -> Self {
         let mut http = http1::Builder::new();
         http.timer(TokioTimer::new())
             .header_read_timeout(HEAD_TIME_MAX)
             .max_buf_size(HEAD_BYTES_MAX);
         Self {
+            has_tls: gate.setup.options.access.tls_cert.is_some(),
             gate,
-            tls,
             peers,
             http,
             bodies: Bodies::new(limits.max_body_memory, limits.transfer_time()),
@@ -204,7 +188,7 @@ impl HttpServer {
             }
             let (permit, has_keys) = (
                 permits.clone().try_acquire_owned(),
-                !self.gate.keys.is_empty(),
+                self.gate.setup.has_keys,
             );
             let client = Arc::new(Client {
                 peer: Peer(address.ip()),
@@ -253,7 +237,9 @@ impl HttpServer {
         {
             return Box::pin(peers.admit(stream)).await;
         }
-        let Some(acceptor) = &self.tls else {
+        let acceptor =
+            (self.gate.setup.loaded.load().certificate.as_ref()).map(|it| it.acceptor.clone());
+        let Some(acceptor) = acceptor else {
             return self
                 .serve_http(
                     WriteTimeout::new(stream, self.transfer_time),
@@ -266,7 +252,7 @@ impl HttpServer {
         Box::pin(async {
             let stream = timeout(
                 HANDSHAKE_TIME_MAX,
-                tls::accept(acceptor, stream, self.transfer_time),
+                tls::accept(&acceptor, stream, self.transfer_time),
             )
             .await??;
             self.serve_http(stream, client, watcher).await
@@ -285,7 +271,7 @@ impl HttpServer {
             let (server, client) = (server.clone(), client.clone());
             async move {
                 let mut response = server.answer(request, &client).await;
-                if server.is_lingering.load(Relaxed) {
+                if client.is_surplus || server.is_lingering.load(Relaxed) {
                     close_after(&mut response);
                 }
                 Ok::<_, Infallible>(with_body(response))
@@ -297,11 +283,25 @@ impl HttpServer {
     }
 
     async fn answer(&self, request: Request<Incoming>, client: &Client) -> Response<Bytes> {
+        let api = Api::of(request.uri().path());
+        let mut exchange = Exchange::begin(&self.gate.setup, api.service, client.peer.0);
+        let response = self.handle(api, request, client, &exchange.record).await;
+        exchange.end(response.status()).await;
+        response
+    }
+
+    async fn handle(
+        &self,
+        api: &Api,
+        request: Request<Incoming>,
+        client: &Client,
+        record: &RequestRecord,
+    ) -> Response<Bytes> {
         let (head, mut body) = request.into_parts();
         let mut request = Request::from_parts(head, ());
-        let api = Api::of(request.uri().path());
         let read = async {
-            if client.is_surplus {
+            // Consumers that have their connections go on, so a probe must not have the server restarted.
+            if client.is_surplus && !is_report(&request) && request.uri().path() != "/health" {
                 return Err(Reason::Overloaded.because(format!(
                     "the server has reached its limit of {} connections; try again",
                     self.connections_max
@@ -321,30 +321,55 @@ impl HttpServer {
             Ok((credentials, (body, _share))) => {
                 let identity = match credentials.map(|it| it.confirm(&body)).transpose() {
                     Ok(identity) => identity,
-                    Err(refusal) => return refuse(api, &request, &refusal),
+                    Err(refusal) => return self.refuse(api, &request, &refusal, record),
                 };
-                if let Some(Identity::Key(_)) = identity {
+                if let Some(Identity::Key(key)) = &identity {
+                    record.set(Field::Key, &key.id);
                     client.set_authenticated();
                 }
-                if !self.gate.keys.is_empty() {
+                if self.gate.setup.has_keys {
                     request.extensions_mut().insert(client.peer);
                 }
-                if self.tls.is_some() {
+                if self.has_tls {
                     request.extensions_mut().insert(Scheme::HTTPS);
                 }
                 if let Some(identity) = identity {
                     request.extensions_mut().insert(identity);
                 }
-                (api.handle)(&self.gate.state, request.map(|()| body)).await
+                (api.handle)(&self.gate.state, request.map(|()| body), record).await
             }
             Err(refusal) => {
                 if refusal.reason != Reason::TooSlow {
                     self.bodies.discard(body);
                 }
-                let mut response = refuse(api, &request, &refusal);
+                let mut response = self.refuse(api, &request, &refusal, record);
                 close_after(&mut response);
                 response
             }
         }
+    }
+
+    /// The answer to a request that is turned away, in the protocol that it came in.
+    fn refuse(
+        &self,
+        api: &Api,
+        request: &Request<()>,
+        refusal: &Refusal,
+        record: &RequestRecord,
+    ) -> Response<Bytes> {
+        debug!("refused: {refusal}");
+        record.set_refusal(refusal.reason);
+        (api.record_head)(request, record);
+        if record.keeps_names()
+            && let Some(id) = self.gate.claimed_key(request)
+        {
+            record.set(Field::Key, &id);
+        }
+        let mut response = (api.refuse)(request, refusal);
+        if refusal.reason == Reason::Overloaded {
+            let wait = HeaderValue::from_static("1");
+            response.headers_mut().insert(header::RETRY_AFTER, wait);
+        }
+        response
     }
 }

@@ -4,6 +4,7 @@ mod apis;
 pub mod body;
 pub mod connections;
 mod eviction;
+mod exchange;
 pub mod gate;
 mod localstack;
 pub mod tls;

@@ -6,6 +6,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use anyhow::{Context, Result, bail, ensure};
+use jiff::Timestamp;
 use tokio::io::AsyncWriteExt;
 use tokio::net::TcpStream;
 use tokio_rustls::TlsAcceptor;
@@ -13,6 +14,7 @@ use tokio_rustls::rustls::pki_types::pem::PemObject;
 use tokio_rustls::rustls::pki_types::{CertificateDer, PrivateKeyDer};
 use tokio_rustls::rustls::{ServerConfig, crypto};
 use tokio_rustls::server::TlsStream;
+use x509_cert::der::Decode;
 
 use super::write_timeout::WriteTimeout;
 use crate::options::access::AccessOptions;
@@ -21,42 +23,72 @@ use crate::options::access::AccessOptions;
 const HANDSHAKE_RECORD: u8 = 22;
 const NOT_TLS: &[u8] = b"HTTP/1.1 400 Bad Request\r\ncontent-type: text/plain\r\ncontent-length: 33\r\nconnection: close\r\n\r\nthis port has TLS: use https://.\n";
 
-pub fn acceptor(options: &AccessOptions) -> Result<Option<TlsAcceptor>> {
-    let (certificate, key) = match (&options.tls_cert, &options.tls_key) {
-        (None, None) => return Ok(None),
-        (Some(certificate), Some(key)) => (certificate, key),
-        _ => bail!("--tls-cert and --tls-key need each other"),
-    };
-    let chain = CertificateDer::pem_slice_iter(read(certificate)?.as_bytes())
-        .collect::<Result<Vec<_>, _>>()
-        .unwrap_or_default();
-    ensure!(
-        !chain.is_empty(),
-        "{} holds no certificate in PEM",
-        certificate.display()
-    );
-    // The parser's own error may quote the file.
-    let private = PrivateKeyDer::from_pem_slice(read(key)?.as_bytes())
-        .ok()
-        .with_context(|| format!("{} holds no unencrypted private key in PEM", key.display()))?;
-    #[expect(
-        deprecated,
-        reason = "ring has no post-quantum key exchange, but keeps the build small"
-    )]
-    let provider = Arc::new(crypto::ring::default_provider());
-    let mut config = ServerConfig::builder_with_provider(provider)
-        .with_safe_default_protocol_versions()?
-        .with_no_client_auth()
-        .with_single_cert(chain, private)
-        .with_context(|| {
-            format!(
-                "cannot use {} with {}",
-                certificate.display(),
-                key.display()
-            )
-        })?;
-    config.alpn_protocols = vec![b"http/1.1".into(), b"http/1.0".into()];
-    Ok(Some(Arc::new(config).into()))
+/// A certificate and its key, ready to be served.
+#[derive(Clone)]
+pub struct Certificate {
+    pub acceptor: TlsAcceptor,
+    /// That of the server's own certificate. Unknown if that breaks a rule of X.509 which clients may overlook.
+    pub expiry: Option<Timestamp>,
+    chain: Vec<CertificateDer<'static>>,
+}
+
+impl Certificate {
+    pub fn read(options: &AccessOptions) -> Result<Option<Self>> {
+        match (&options.tls_cert, &options.tls_key) {
+            (None, None) => Ok(None),
+            (Some(certificate), Some(key)) => Self::from_files(certificate, key).map(Some),
+            _ => bail!("--tls-cert and --tls-key need each other"),
+        }
+    }
+
+    pub fn has_chain_of(&self, other: &Self) -> bool {
+        self.chain == other.chain
+    }
+
+    pub fn from_files(certificate: &Path, key: &Path) -> Result<Self> {
+        let chain = CertificateDer::pem_slice_iter(read(certificate)?.as_bytes())
+            .collect::<Result<Vec<_>, _>>()
+            .unwrap_or_default();
+        ensure!(
+            !chain.is_empty(),
+            "{} holds no certificate in PEM",
+            certificate.display()
+        );
+        // The parser's own error may quote the file.
+        let private = PrivateKeyDer::from_pem_slice(read(key)?.as_bytes())
+            .ok()
+            .with_context(|| {
+                format!("{} holds no unencrypted private key in PEM", key.display())
+            })?;
+        #[expect(
+            deprecated,
+            reason = "ring has no post-quantum key exchange, but keeps the build small"
+        )]
+        let provider = Arc::new(crypto::ring::default_provider());
+        let mut config = ServerConfig::builder_with_provider(provider)
+            .with_safe_default_protocol_versions()?
+            .with_no_client_auth()
+            .with_single_cert(chain.clone(), private)
+            .with_context(|| {
+                format!(
+                    "cannot use {} with {}",
+                    certificate.display(),
+                    key.display()
+                )
+            })?;
+        config.alpn_protocols = vec![b"http/1.1".into(), b"http/1.0".into()];
+        Ok(Self {
+            acceptor: Arc::new(config).into(),
+            expiry: expiry(&chain[0]),
+            chain,
+        })
+    }
+}
+
+fn expiry(certificate: &CertificateDer) -> Option<Timestamp> {
+    let parsed = x509_cert::Certificate::from_der(certificate).ok()?;
+    let not_after = parsed.tbs_certificate.validity.not_after.to_system_time();
+    Some(not_after.try_into().unwrap_or(Timestamp::MAX))
 }
 
 fn read(path: &Path) -> Result<String> {

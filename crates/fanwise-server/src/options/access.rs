@@ -70,13 +70,17 @@ impl AccessOptions {
             !(self.no_auth && has_keys),
             "--no-auth is set, but the configuration file has keys; remove one or the other"
         );
-        if address.ip().to_canonical().is_loopback() {
-            return Ok(());
-        }
         ensure!(
-            has_keys || self.no_auth,
+            has_keys || self.no_auth || is_loopback(address),
             "--listen {address} is not a loopback address, and the server has no access keys; make one with `fanwise key new` and give --config, or give --no-auth to let anyone in"
         );
+        Ok(())
+    }
+
+    pub fn warn_of_exposure(&self, address: SocketAddr) {
+        if is_loopback(address) {
+            return;
+        }
         if self.no_auth {
             warn!("anyone who can reach {address} can read, change and delete everything");
         } else if self.tls_cert.is_none() {
@@ -84,8 +88,11 @@ impl AccessOptions {
                 "without --tls-cert or a proxy that has TLS, messages and the admin API's secrets cross the network unencrypted"
             );
         }
-        Ok(())
     }
+}
+
+fn is_loopback(address: SocketAddr) -> bool {
+    address.ip().to_canonical().is_loopback()
 }
 
 fn push_host(text: &str) -> Result<HostRule, &'static str> {

@@ -1,5 +1,7 @@
 //! The flags of `fanwise serve` that concern SNS and SQS.
 
+use std::sync::Arc;
+
 use clap::builder::FalseyValueParser;
 use fanwise_aws::Config;
 use http::Uri;
@@ -49,7 +51,7 @@ impl AwsOptions {
             sign_queue_envelopes: self.sign_queue_envelopes,
             allow_repeated_purge: self.allow_repeated_purge,
             has_keys,
-            push_hosts: access.push_hosts.clone(),
+            push_hosts: Arc::new(access.push_hosts.clone().into()),
         }
     }
 }

@@ -6,19 +6,39 @@ mod cluster;
 pub mod limits;
 pub mod memory;
 
+use std::collections::BTreeMap;
 use std::ffi::OsString;
 use std::path::PathBuf;
 
 use anyhow::Result;
 use clap::builder::FalseyValueParser;
-use clap::{Args, Command, FromArgMatches};
 use tracing::Level;
+
+use crate::config::Config;
 
 /// The form of the log's lines.
 #[derive(Clone, Copy, clap::ValueEnum)]
 pub enum LogFormat {
     Text,
     Json,
+}
+
+/// The arguments that a server was started with, which also win over the file when that is reloaded.
+#[derive(Clone, Default)]
+pub struct CommandLine {
+    /// They start with the command's name.
+    pub(crate) arguments: Vec<OsString>,
+    pub(crate) reads_variables: bool,
+}
+
+impl CommandLine {
+    /// `arguments` start with the command's name. `FANWISE_*` variables fill in what they leave unsaid.
+    pub fn new(arguments: impl IntoIterator<Item: Into<OsString>>) -> Self {
+        Self {
+            arguments: arguments.into_iter().map(Into::into).collect(),
+            reads_variables: true,
+        }
+    }
 }
 
 #[derive(clap::Args)]
@@ -71,6 +91,17 @@ pub struct Options {
     )]
     pub log_format: LogFormat,
 
+    /// Append a JSON line to this file for each change of a resource, admin read of messages and refused request
+    #[arg(long, env = "FANWISE_AUDIT_LOG", value_name = "FILE")]
+    pub audit_log: Option<PathBuf>,
+
+    #[arg(skip)]
+    pub(crate) command_line: CommandLine,
+
+    /// Each flag's values as text, wherever they came from.
+    #[arg(skip)]
+    pub(crate) values: BTreeMap<String, Vec<OsString>>,
+
     #[command(flatten)]
     pub aws: aws::AwsOptions,
 
@@ -87,10 +118,19 @@ pub struct Options {
 impl Options {
     /// Parses flags as `fanwise serve` does, but reads no `FANWISE_*` variable, which might lead to real data.
     pub fn from_flags(flags: impl IntoIterator<Item: Into<OsString> + Clone>) -> Result<Self> {
-        let command = Self::augment_args(Command::new("serve").no_binary_name(true));
-        let matches = command
-            .mut_args(|it| it.env(None))
-            .try_get_matches_from(flags)?;
-        Ok(Self::from_arg_matches(&matches)?)
+        let arguments = ["serve".into()]
+            .into_iter()
+            .chain(flags.into_iter().map(Into::into));
+        Config::default().options(&CommandLine {
+            arguments: arguments.collect(),
+            reads_variables: false,
+        })
+    }
+
+    /// The flags whose values `other` does not share.
+    pub(crate) fn differences<'a>(&'a self, other: &'a Self) -> impl Iterator<Item = &'a str> {
+        let differing =
+            (self.values.iter()).filter(|(flag, own)| other.values.get(*flag) != Some(own));
+        differing.map(|(flag, _)| flag.as_str())
     }
 }

@@ -42,7 +42,7 @@ impl Connection {
 
 #[derive(Debug, thiserror::Error)]
 #[error("cannot reach {0}: {1}; run `fanwise serve`, or give --endpoint")]
-struct Unreachable(String, String);
+pub struct Unreachable(pub String, pub String);
 
 /// `docs/console.md` lists these. A wrong command line is 2.
 pub fn exit_code(error: &anyhow::Error) -> ExitCode {

@@ -1,11 +1,13 @@
 //! The commands that look into a running server and act on it, through its admin API.
 
 mod client;
+mod config;
 mod ls;
 mod messages;
 pub mod output;
 mod publish;
 mod redrive;
+mod status;
 mod transfer;
 mod why;
 
@@ -17,6 +19,8 @@ pub use self::ls::jobs as job_table;
 
 #[derive(clap::Subcommand)]
 pub enum Command {
+    /// Show what is wrong with a server now, and how to cure it; exits with 1 if anything is
+    Status(Shared<status::Options>),
     /// List topics, subscriptions, queues and jobs, with their depths
     Ls(Shared<ls::Options>),
     /// Publish a message to a topic, or send it to a queue
@@ -35,6 +39,11 @@ pub enum Command {
     Import(Shared<transfer::ImportOptions>),
     /// Return a server that runs with --memory to its declared resources, with no messages
     Reset(Connection),
+    /// Have a server read its configuration file and certificate again, as SIGHUP does
+    Reload(Shared<config::ReloadOptions>),
+    /// Work with a configuration file
+    #[command(subcommand)]
+    Config(config::Command),
 }
 
 #[derive(clap::Args)]
@@ -59,6 +68,9 @@ impl<T: clap::Args> Shared<T> {
 
 pub fn run(command: Command) -> Result<()> {
     match command {
+        Command::Status(it) => it.run(status::run),
+        Command::Reload(it) => it.run(config::reload),
+        Command::Config(config::Command::Check(it)) => it.run(config::check),
         Command::Ls(it) => it.run(ls::run),
         Command::Publish(it) => it.run(publish::run),
         Command::Peek(it) => it.run(messages::peek),

@@ -1,13 +1,16 @@
 //! `[topics.NAME]` and `[queues.NAME]`: SNS topics and SQS queues.
 
 use std::collections::BTreeMap;
+use std::sync::Arc;
 
 use anyhow::Result;
+use fanwise_admin::api::Change;
+use fanwise_aws::declared::HasAttributes;
 use fanwise_aws::sns::{CreateTopic, SetTopicAttributes, Tag, Tagging};
 use fanwise_aws::sqs::{CreateQueue, SetQueueAttributes, TagQueue};
 use fanwise_aws::{Code, Strings};
 use fanwise_engine::Engine;
-use fanwise_model::Meta;
+use fanwise_model::{Meta, Resource};
 
 use super::attributes::{ACCOUNT, Entry, REDRIVE_POLICY, REGION, TAGS, place_of};
 use super::{Name, Reconciler, unavailable};
@@ -99,7 +102,12 @@ impl Reconciler<'_> {
             let tagged = self.aws.tag_resource(&call, input).await;
             tagged.map_err(|it| self.refusal_of(it, entry, TAGS))?;
         }
-        self.report_change("topic", name, before, self.engine.topic(&arn));
+        self.report_change(
+            format!("topic {name}"),
+            entry,
+            before,
+            self.engine.topic(&arn),
+        );
         Ok(())
     }
 
@@ -117,7 +125,7 @@ impl Reconciler<'_> {
                 self.declare_queue(name, entry, &[REGION, ACCOUNT, TAGS])
                     .await?;
             }
-            self.report_change("queue", name, before, find(name));
+            self.report_change(format!("queue {name}"), entry, before, find(name));
         }
         Ok(())
     }
@@ -156,16 +164,24 @@ impl Reconciler<'_> {
         Ok(())
     }
 
-    fn report_change<T: PartialEq>(
+    /// Names the settings that differ, but not their values, which may hold a secret.
+    pub(super) fn report_change<T: Resource + HasAttributes>(
         &self,
-        kind: &str,
-        name: &Name,
-        before: Option<T>,
-        after: Option<T>,
+        resource: String,
+        entry: &Entry,
+        before: Option<Arc<T>>,
+        after: Option<Arc<T>>,
     ) {
-        if before != after {
-            let effect = before.map_or("created", |_| "updated");
-            self.report(format_args!("{kind} {name} {effect}"));
+        let Some((before, after)) = before.zip(after) else {
+            return self.report(Change::new(resource, "created"));
+        };
+        let mut names = before.differences(&after, entry.keys().map(|it| it.get_ref().as_str()));
+        names.extend((before.meta().tags != after.meta().tags).then_some(TAGS));
+        if !names.is_empty() {
+            self.report(Change::new(
+                resource,
+                format_args!("updated: {}", names.join(", ")),
+            ));
         }
     }
 

@@ -9,24 +9,36 @@ pub mod jobs;
 pub mod oci;
 pub mod subscriptions;
 pub mod triggers;
+mod versions;
 
 use std::fmt::Display;
 use std::ops::Range;
 use std::time::Duration;
 
 use anyhow::{Error, Result};
-use fanwise_aws::Aws;
+use fanwise_admin::api::{Change, Changes};
+use fanwise_aws::{Aws, Trigger};
 use fanwise_engine::Engine;
 use fanwise_oci::Oci;
+use parking_lot::Mutex;
+use ring::digest::{Context, SHA256};
 use tokio::time::{Instant, sleep};
-use tracing::info;
+use tracing::{info, warn};
 
+use self::jobs::Job;
+pub use self::versions::follow as follow_cluster;
+use self::versions::{Proposal, Version};
 use super::Config;
 use crate::Services;
+use crate::options::access::AccessOptions;
 
-/// How long a node waits for the rest of its cluster to answer.
-const RETRY_TIME_MAX: Duration = Duration::from_secs(120);
+/// How long a node waits for the rest of its cluster to answer. Someone is waiting for the outcome of a reload.
+const START_PATIENCE: Duration = Duration::from_secs(120);
+const RELOAD_PATIENCE: Duration = Duration::from_secs(45);
 const RETRY_PAUSE: Duration = Duration::from_millis(500);
+
+const OUTRANKED: &str = "the cluster follows a later file, so this one's topics, queues, subscriptions, triggers and jobs \
+    are left out; to go back to them, run `fanwise reload --force`";
 
 type Name = toml::Spanned<String>;
 
@@ -39,18 +51,37 @@ fn unavailable(cause: impl ToString) -> Error {
     Unavailable(cause.to_string()).into()
 }
 
+/// What a file declares, with its jobs' files read.
+pub struct Declarations<'a> {
+    config: &'a Config,
+    /// On a reload, the file that this one replaces.
+    previous: Option<&'a Config>,
+    jobs: Vec<Job>,
+    version: Version,
+    is_forced: bool,
+}
+
 /// Brings one engine into line with the file: the real one, or for a dry run a copy of its catalog.
 struct Reconciler<'a> {
     config: &'a Config,
+    server: &'a Services,
     engine: Engine,
     aws: Aws,
     oci: Oci,
     is_real: bool,
+    changes: Mutex<Vec<Change>>,
 }
 
 impl Config {
-    /// Creates what is missing and updates what differs.
+    /// Creates what is missing, updates what differs, and removes the subscriptions that have left the file.
     pub async fn declare(&self, server: &Services) -> Result<()> {
+        let declarations = Declarations::read(self)?;
+        let options = server.setup.loaded.load().options.clone();
+        declarations.dry_run(server, &options.access).await?;
+        declarations.apply(server).await.map(drop)
+    }
+
+    fn declares_nothing(&self) -> bool {
         let file = &self.sections;
         let entries = [
             file.topics.len(),
@@ -60,65 +91,209 @@ impl Config {
             file.jobs.len(),
             file.triggers.len(),
         ];
-        if entries == [0; 6] {
-            server.aws.set_triggers(Vec::new());
-            return Ok(());
+        entries == [0; 6]
+    }
+
+    /// Settings and keys are left out, since nodes may differ in them, and so are comments and layout.
+    fn version(&self, jobs: &[Job]) -> Result<Version> {
+        let (mut table, mut digest) = (self.table(), Context::new(&SHA256));
+        table.retain(|section, _| !matches!(section, "server" | "keys"));
+        let mut declared = serde_json::to_value(table)?;
+        declared.sort_all_objects();
+        digest.update(&serde_json::to_vec(&declared)?);
+        for job in jobs {
+            digest.update(&serde_json::to_vec(&job.source)?);
         }
-        let (jobs, deadline) = (self.read_jobs()?, Instant::now() + RETRY_TIME_MAX);
-        loop {
-            match self.try_declare(server, &jobs).await {
-                Err(error) if error.is::<Unavailable>() && Instant::now() < deadline => {
-                    sleep(RETRY_PAUSE).await;
-                }
-                outcome => return outcome,
-            }
+        Ok(Version {
+            digest: hex::encode(&digest.finish().as_ref()[..16]),
+            modified_ms: self.last_change(jobs),
+        })
+    }
+}
+
+impl<'a> Declarations<'a> {
+    fn read(config: &'a Config) -> Result<Self> {
+        let jobs = config.read_jobs()?;
+        Ok(Self {
+            config,
+            previous: None,
+            version: config.version(&jobs)?,
+            jobs,
+            is_forced: false,
+        })
+    }
+
+    /// With `is_forced`, a cluster follows the file even if it is an older one.
+    pub fn for_reload(config: &'a Config, previous: &'a Config, is_forced: bool) -> Result<Self> {
+        Ok(Self {
+            previous: Some(previous),
+            is_forced,
+            ..Self::read(config)?
+        })
+    }
+
+    /// Refuses as [`Declarations::apply`] would under these allow lists, and changes nothing.
+    pub async fn dry_run(&self, server: &Services, lists: &AccessOptions) -> Result<()> {
+        let trying = || self.try_on_copy(server, lists, false);
+        self.with_retries(trying).await.map(drop)
+    }
+
+    /// As [`Declarations::dry_run`], and says what would change.
+    pub async fn preview(&self, server: &Services, lists: &AccessOptions) -> Result<Changes> {
+        self.with_retries(|| self.try_on_copy(server, lists, true))
+            .await
+    }
+
+    /// Call it after a dry run.
+    pub async fn apply(&self, server: &Services) -> Result<Changes> {
+        if self.has_no_say(server) {
+            return Ok(Changes::default());
+        }
+        let real = self.reconciler(server, server.engine.clone(), server.aws.clone(), true);
+        let is_applied = self.with_retries(|| self.try_apply(&real)).await?;
+        server
+            .declared
+            .send_replace(Some(self.version.digest.clone()));
+        if !is_applied {
+            warn!("{}: {OUTRANKED}", self.config.path.display());
+            return Ok(outranked());
+        }
+        info!("{} is applied", self.config.path.display());
+        Ok(real.into_changes())
+    }
+
+    /// A node may have a file just for its settings and keys, beside nodes whose files declare the resources.
+    fn has_no_say(&self, server: &Services) -> bool {
+        let has_declared = server.declared.borrow().is_some()
+            || (!server.is_node() && subscriptions::any_is_declared(&server.engine));
+        let has_no_file = self.config.path.as_os_str().is_empty();
+        has_no_file || (self.config.declares_nothing() && !has_declared && !self.is_forced)
+    }
+
+    fn proposal(&self, server: &Services) -> Proposal<'_> {
+        Proposal {
+            version: &self.version,
+            replaces: server.declared.borrow().clone(),
+            is_forced: self.is_forced,
         }
     }
 
-    async fn try_declare(&self, server: &Services, jobs: &[jobs::Job]) -> Result<()> {
-        let scratch = server.engine.scratch_copy().await.map_err(unavailable)?;
-        let reconciler = |engine: &Engine, aws, is_real| Reconciler {
-            config: self,
-            engine: engine.clone(),
-            aws,
+    fn reconciler(
+        &self,
+        server: &'a Services,
+        engine: Engine,
+        aws: Aws,
+        is_real: bool,
+    ) -> Reconciler<'a> {
+        Reconciler {
+            config: self.config,
+            server,
             oci: Oci::new(engine.clone()),
+            engine,
+            aws,
             is_real,
-        };
-        let dry_run = reconciler(&scratch, server.aws.with_engine(scratch.clone()), false);
+            changes: Mutex::default(),
+        }
+    }
+
+    async fn with_retries<T, F: Future<Output = Result<T>>>(
+        &self,
+        attempt: impl Fn() -> F,
+    ) -> Result<T> {
+        let deadline = Instant::now() + self.previous.map_or(START_PATIENCE, |_| RELOAD_PATIENCE);
+        loop {
+            match attempt().await {
+                Err(error) if error.is::<Unavailable>() && Instant::now() < deadline => {}
+                outcome => return outcome,
+            }
+            sleep(RETRY_PAUSE).await;
+        }
+    }
+
+    async fn try_on_copy(
+        &self,
+        server: &Services,
+        lists: &AccessOptions,
+        compares_jobs: bool,
+    ) -> Result<Changes> {
+        if self.has_no_say(server) {
+            return Ok(Changes::default());
+        }
+        // What the later file has set might not go together with this one, which must not stop the node.
+        if server.is_node() && self.proposal(server).is_outranked(&server.engine).await? {
+            return Ok(outranked());
+        }
+        let scratch = server.engine.scratch_copy().await.map_err(unavailable)?;
+        let aws = server.aws.with_engine(scratch.clone(), &lists.push_hosts);
+        let dry_run = self.reconciler(server, scratch.clone(), aws, false);
         let checks = async {
             dry_run.declare_resources().await?;
-            dry_run.triggers()?;
             dry_run.check_nothing_is_lost(&server.engine).await?;
-            dry_run.check_jobs(&server.jobs, jobs).await
+            let names = dry_run.check_jobs(&self.jobs, lists).await?;
+            for (job, name) in self.jobs.iter().zip(names).filter(|_| compares_jobs) {
+                dry_run.compare_job(job, &name, self.previous).await?;
+            }
+            anyhow::Ok(())
         };
         let outcome = checks.await;
         scratch.stop().await;
-        outcome?;
-        let real = reconciler(&server.engine, server.aws.clone(), true);
-        real.declare_resources().await?;
-        server.aws.set_triggers(real.triggers()?);
-        jobs::apply(server, jobs).await?;
-        info!("{} is applied", self.path.display());
-        Ok(())
+        outcome.map(|()| dry_run.into_changes())
+    }
+
+    /// Gives false if the cluster follows a later file.
+    async fn try_apply(&self, real: &Reconciler<'_>) -> Result<bool> {
+        let (server, proposal) = (real.server, self.proposal(real.server));
+        if server.is_node() && !proposal.claim(&server.engine).await? {
+            return Ok(false);
+        }
+        let mut triggers = None;
+        let applying = async {
+            triggers = Some(real.declare_resources().await?);
+            real.apply_jobs(&self.jobs, self.previous).await
+        };
+        let outcome = applying.await;
+        match triggers {
+            _ if server.is_node() => proposal.release(&server.engine, triggers).await?,
+            Some(triggers) => server.aws.set_triggers(triggers),
+            None => {}
+        }
+        outcome.map(|()| true)
+    }
+}
+
+fn outranked() -> Changes {
+    Changes {
+        warnings: vec![OUTRANKED.into()],
+        ..Changes::default()
     }
 }
 
 impl Reconciler<'_> {
-    async fn declare_resources(&self) -> Result<()> {
+    /// Gives the triggers, for the caller to start.
+    async fn declare_resources(&self) -> Result<Vec<Trigger>> {
         self.check_regions_and_accounts()?;
         self.declare_topics().await?;
         self.declare_queues().await?;
         self.declare_subscriptions().await?;
-        self.declare_oci_queues().await
+        self.declare_oci_queues().await?;
+        self.triggers()
     }
 
     fn mistake(&self, place: Range<usize>, what: impl Display) -> Error {
         self.config.mistake(place, what)
     }
 
-    fn report(&self, what: impl Display) {
+    fn report(&self, change: Change) {
         if self.is_real {
-            info!("{what}");
+            self.server.setup.report(&change);
+        }
+        self.changes.lock().push(change);
+    }
+
+    fn into_changes(self) -> Changes {
+        Changes {
+            changes: self.changes.into_inner(),
+            ..Changes::default()
         }
     }
 }

@@ -4,6 +4,7 @@ use std::collections::BTreeMap;
 use std::ops::Range;
 
 use anyhow::{Error, Result};
+use fanwise_admin::api::Change;
 use fanwise_oci::{
     Capability, CapabilityDetails, Code, Group, GroupDetails, GroupQuery, Paging, Queue,
     QueueDetails, QueueQuery, Sorting, TagDetails, Tags,
@@ -206,7 +207,10 @@ impl Reconciler<'_> {
                         .update_group(&queue_id, &details, None)
                         .await
                         .map_err(refusal)?;
-                    self.report(format_args!("the primary group of {name} updated"));
+                    self.report(Change::new(
+                        format_args!("the primary group of {name}"),
+                        "updated",
+                    ));
                 }
             }
         }
@@ -261,9 +265,10 @@ impl Reconciler<'_> {
                 .map_err(refusal)?;
         }
         if queue.time_created.0 >= started {
-            self.report(format_args!("OCI queue {name} created as {}", queue.id));
+            let effect = format!("created as {}", queue.id);
+            self.report(Change::new(format_args!("OCI queue {name}"), effect));
         } else if update.is_some() {
-            self.report(format_args!("OCI queue {name} updated"));
+            self.report(Change::new(format_args!("OCI queue {name}"), "updated"));
         }
         Ok(queue.id.clone())
     }
@@ -276,10 +281,8 @@ impl Reconciler<'_> {
             .await
         {
             Ok(work) => {
-                self.report(format_args!(
-                    "consumer group {name} created as {}",
-                    work.resource_id
-                ));
+                let effect = format!("created as {}", work.resource_id);
+                self.report(Change::new(format_args!("consumer group {name}"), effect));
                 return Ok(());
             }
             Err(error) if error.code == Code::Conflict => error,
@@ -302,7 +305,10 @@ impl Reconciler<'_> {
                 .update_group(&group.id, &details, None)
                 .await
                 .map_err(refusal)?;
-            self.report(format_args!("consumer group {name} updated"));
+            self.report(Change::new(
+                format_args!("consumer group {name}"),
+                "updated",
+            ));
         }
         Ok(())
     }

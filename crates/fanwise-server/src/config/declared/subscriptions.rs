@@ -1,10 +1,17 @@
 //! `[[subscriptions]]`: SNS subscriptions, each known by its topic and endpoint.
+//!
+//! A declared subscription carries a mark in the catalog. One that has the mark and is not in the file has left it, and is removed.
 
 use std::collections::BTreeSet;
+use std::sync::Arc;
 
 use anyhow::Result;
-use fanwise_aws::sns::{SetSubscriptionAttributes, Subscribe};
+use fanwise_admin::api::Change;
+use fanwise_aws::declared::{DECLARED, find_subscription};
+use fanwise_aws::sns::{SetSubscriptionAttributes, Subscribe, Unsubscribe};
 use fanwise_aws::{Code, Strings};
+use fanwise_engine::{Edit, Engine};
+use fanwise_model::{Catalog, Subscription};
 use toml::{Spanned, Value};
 
 use super::attributes::{Entry, place_of};
@@ -21,20 +28,112 @@ struct Ends {
     endpoint: String,
 }
 
+impl Ends {
+    fn find<'c>(&self, catalog: &'c Catalog) -> Option<&'c Arc<Subscription>> {
+        find_subscription(catalog, &self.topic_arn, &self.endpoint)
+    }
+}
+
+fn is_marked(subscription: &Subscription) -> bool {
+    subscription.meta.details.contains_key(DECLARED)
+}
+
+pub fn any_is_declared(engine: &Engine) -> bool {
+    engine.lookup(|catalog| catalog.subscriptions.iter().any(|it| is_marked(it)))
+}
+
+/// Its name is its queue's, or the origin of its URL: the rest of that may hold a secret.
+fn describe(catalog: &Catalog, subscription: &Subscription) -> String {
+    let topic = catalog
+        .topics
+        .by_id(subscription.topic)
+        .map_or("", |it| &it.meta.name);
+    format!("subscription of {} to {topic}", subscription.meta.name)
+}
+
 impl Reconciler<'_> {
+    /// The new ones come first, so that a message which is published meanwhile finds a subscription.
     pub(super) async fn declare_subscriptions(&self) -> Result<()> {
-        let mut seen = BTreeSet::new();
+        let mut declared = BTreeSet::new();
         for entry in &self.config.sections.subscriptions {
             let ends = self.ends(entry)?;
+            let before = self.engine.lookup(|catalog| ends.find(catalog).cloned());
             self.declare_subscription(entry.get_ref(), &ends).await?;
-            if !seen.insert(ends) {
+            let found = |catalog: &Catalog| {
+                ends.find(catalog)
+                    .map(|it| (describe(catalog, it), it.clone()))
+            };
+            if let Some((name, after)) = self.engine.lookup(found) {
+                self.report_change(name, entry.get_ref(), before, Some(after));
+            }
+            if !declared.insert(ends) {
                 return Err(self.mistake(
                     entry.span(),
                     "an earlier subscription has the same topic and endpoint",
                 ));
             }
         }
+        self.mark(&declared).await?;
+        self.remove_all_but(&declared).await
+    }
+
+    async fn mark(&self, declared: &BTreeSet<Ends>) -> Result<()> {
+        let mark = |edit: &mut Edit| {
+            let catalog = edit.catalog();
+            let found = declared.iter().filter_map(|it| it.find(catalog));
+            for unmarked in found.filter(|it| !is_marked(it)) {
+                let mut marked = Subscription::clone(unmarked);
+                marked.meta.details.insert(DECLARED.into(), "true".into());
+                edit.push(fanwise_model::Change::PutSubscription(marked));
+            }
+            Ok::<_, fanwise_model::Error>(())
+        };
+        self.engine.edit(mark).await.map_err(unavailable)
+    }
+
+    async fn remove_all_but(&self, declared: &BTreeSet<Ends>) -> Result<()> {
+        let gone: Vec<_> = self.engine.lookup(|catalog| {
+            let kept: BTreeSet<_> = (declared.iter().filter_map(|it| it.find(catalog)))
+                .map(|it| it.meta.id)
+                .collect();
+            let marked = catalog.subscriptions.iter().filter(|it| is_marked(it));
+            let gone = marked.filter(|it| !kept.contains(&it.meta.id));
+            gone.map(|it| (describe(catalog, it), it.clone())).collect()
+        });
+        for (name, subscription) in gone {
+            let effect = match self.undelivered(&subscription).await? {
+                0 => "removed".into(),
+                count => format!("removed, with {count} messages that it had not taken"),
+            };
+            let input = Unsubscribe {
+                subscription_arn: subscription.meta.key.clone(),
+                ..Unsubscribe::default()
+            };
+            let ended = self
+                .aws
+                .unsubscribe(&self.call_as(&subscription.meta.key), input)
+                .await;
+            ended.map_err(unavailable)?;
+            self.report(Change::new(name, effect));
+        }
         Ok(())
+    }
+
+    /// What waits to be posted to an HTTP endpoint goes with its subscription, whereas an SQS queue keeps its messages.
+    async fn undelivered(&self, subscription: &Subscription) -> Result<u64> {
+        let real = &self.server.engine;
+        let backlog = real
+            .queue(&subscription.queue)
+            .filter(|it| !it.meta.key.starts_with("arn:"));
+        let Some(backlog) = backlog.filter(|_| subscription.enabled) else {
+            return Ok(0);
+        };
+        let depth = real
+            .queue_stats(backlog.meta.id)
+            .await
+            .map_err(unavailable)?
+            .depth;
+        Ok(depth.visible + depth.in_flight + depth.delayed)
     }
 
     fn ends(&self, entry: &Spanned<Entry>) -> Result<Ends> {
@@ -91,22 +190,9 @@ impl Reconciler<'_> {
             };
             self.aws.subscribe(&call, input)
         };
-        let started = self.engine.now();
         // Refused if an attribute differs or is wrong. Setting each alone mends the first and locates the second.
         let arn = match subscribe(attributes.clone()).await {
-            Ok(made) => {
-                let is_new = self.engine.lookup(|catalog| {
-                    let found = catalog.subscriptions.get(&made.subscription_arn);
-                    found.is_some_and(|it| it.meta.created >= started)
-                });
-                if is_new {
-                    self.report(format_args!(
-                        "subscription {} created",
-                        made.subscription_arn
-                    ));
-                }
-                return Ok(());
-            }
+            Ok(_) => return Ok(()),
             Err(error) if error.code == Code::ServiceUnavailable => {
                 return Err(unavailable(error.message));
             }
@@ -134,7 +220,6 @@ impl Reconciler<'_> {
             let set = self.aws.set_subscription_attributes(&call, input).await;
             set.map_err(|it| self.refusal_of(it, entry, &key))?;
         }
-        self.report(format_args!("subscription {arn} updated"));
         Ok(())
     }
 }

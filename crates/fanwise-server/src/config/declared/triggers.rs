@@ -5,6 +5,7 @@ use std::ops::RangeInclusive;
 use std::time::Duration;
 
 use anyhow::Result;
+use fanwise_admin::api::Change;
 use fanwise_aws::Trigger;
 use serde::Deserialize;
 use toml::{Spanned, Value};
@@ -26,12 +27,30 @@ pub struct Entry {
 }
 
 impl Reconciler<'_> {
-    /// Checks the file's triggers, once its queues are declared.
+    /// Checks the file's triggers, once its queues are declared, and reports how they differ from the server's.
     pub(super) fn triggers(&self) -> Result<Vec<Trigger>> {
         let entries = self.config.sections.triggers.iter();
-        entries
-            .map(|(name, entry)| self.trigger(name, entry))
-            .collect()
+        let new: Vec<_> =
+            (entries.map(|(name, entry)| self.trigger(name, entry))).collect::<Result<_>>()?;
+        let old = self.server.aws.declared_triggers();
+        let has = |all: &[Trigger], trigger: &Trigger| all.iter().any(|it| it.name == trigger.name);
+        let report = |it: &Trigger, effect| {
+            self.report(Change::new(format_args!("trigger {}", it.name), effect))
+        };
+        for trigger in new.iter().filter(|it| !old.contains(it)) {
+            report(
+                trigger,
+                if has(&old, trigger) {
+                    "updated"
+                } else {
+                    "started"
+                },
+            );
+        }
+        old.iter()
+            .filter(|it| !has(&new, it))
+            .for_each(|it| report(it, "removed"));
+        Ok(new)
     }
 
     fn trigger(&self, name: &Name, entry: &Entry) -> Result<Trigger> {

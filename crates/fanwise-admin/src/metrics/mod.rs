@@ -1,26 +1,29 @@
-//! The engine's statistics in the OpenMetrics text format. `docs/metrics.md` lists them.
+//! The server's statistics in the OpenMetrics text format. `docs/metrics.md` lists them.
 //!
 //! Every scrape reads the engine afresh, so a deleted resource leaves no series behind.
+
+mod server;
 
 use std::fmt;
 use std::sync::Arc;
 
 use bytes::Bytes;
-use fanwise_aws::TriggerStatus;
-use fanwise_engine::{CommitStats, Engine, Stats};
+use fanwise_aws::{SubscriberStatus, TriggerStatus};
+use fanwise_engine::Stats;
+use fanwise_engine::cluster::{NodeId, View};
 use fanwise_jobs::{OutputStatus, State, Status};
 use fanwise_model::{Api, Queue, QueueStats, Topic, TopicCounters};
 use http::{Response, StatusCode};
 use prometheus_client::collector::Collector;
-use prometheus_client::encoding::{DescriptorEncoder, EncodeMetric, NoLabelSet, text};
+use prometheus_client::encoding::{DescriptorEncoder, EncodeMetric, text};
+use prometheus_client::metrics::TypedMetric;
 use prometheus_client::metrics::counter::ConstCounter;
 use prometheus_client::metrics::gauge::ConstGauge;
-use prometheus_client::metrics::{MetricType, TypedMetric};
 use prometheus_client::registry::Registry;
 
-use crate::Admin;
 use crate::api::Refusal;
 use crate::reply::{Result, reply};
+use crate::{Admin, Monitor};
 
 const MEDIA_TYPE: &str = "application/openmetrics-text; version=1.0.0; charset=utf-8";
 
@@ -89,6 +92,17 @@ const TRIGGER_COUNTERS: [Figure<TriggerStatus>; 4] = [
     ("trigger_messages_failed", "Deliveries that failed.", |it| it.counters.failed_messages),
 ];
 
+#[rustfmt::skip]
+const SUBSCRIBER_GAUGES: [Figure<SubscriberStatus>; 1] = [
+    ("subscription_failing", "1 if the latest post to the endpoint failed.", |it| it.failure.is_some().into()),
+];
+
+#[rustfmt::skip]
+const SUBSCRIBER_COUNTERS: [Figure<SubscriberStatus>; 2] = [
+    ("subscription_posts", "Posts to the endpoint that have ended.", |it| it.posts),
+    ("subscription_posts_failed", "Posts that the endpoint did not take.", |it| it.failed_posts),
+];
+
 const JOB_STATES: [(&str, State); 4] = [
     ("running", State::Running),
     ("waiting", State::Waiting),
@@ -98,7 +112,7 @@ const JOB_STATES: [(&str, State); 4] = [
 
 impl Admin {
     pub(crate) async fn metrics(&self) -> Result<Response<Bytes>> {
-        let snapshot = Snapshot::of(&self.engine, self.jobs.list().await?, self.aws.triggers());
+        let snapshot = Snapshot::of(self, self.jobs.list().await?);
         let mut registry = Registry::with_prefix("fanwise");
         registry.register_collector(Box::new(snapshot));
         let mut page = String::new();
@@ -113,27 +127,35 @@ struct Snapshot {
     stats: Stats,
     jobs: Vec<Status>,
     triggers: Vec<TriggerStatus>,
+    subscribers: Vec<SubscriberStatus>,
+    monitor: Arc<Monitor>,
+    cluster: Option<(NodeId, Arc<View>)>,
+    is_ready: bool,
     queues: Vec<(Arc<Queue>, QueueStats)>,
     topics: Vec<(Arc<Topic>, TopicCounters)>,
 }
 
 impl Snapshot {
-    fn of(engine: &Engine, jobs: Vec<Status>, triggers: Vec<TriggerStatus>) -> Self {
-        let stats = engine.all_stats();
-        engine.lookup(|catalog| {
+    fn of(admin: &Admin, jobs: Vec<Status>) -> Self {
+        let (engine, stats) = (&admin.engine, admin.engine.all_stats());
+        let (queues, topics) = engine.lookup(|catalog| {
             let queue = |it: &Arc<Queue>| Some((it.clone(), *stats.queues.get(&it.meta.id)?));
             let topic = |it: &Arc<Topic>| Some((it.clone(), *stats.topics.get(&it.meta.id)?));
             let queues = catalog.queues.iter().filter_map(queue).collect();
             let topics = catalog.topics.iter().filter(|it| it.meta.api != Api::Jobs);
-            let topics = topics.filter_map(topic).collect();
-            Self {
-                stats,
-                jobs,
-                triggers,
-                queues,
-                topics,
-            }
-        })
+            (queues, topics.filter_map(topic).collect())
+        });
+        Self {
+            stats,
+            jobs,
+            triggers: admin.aws.triggers(),
+            subscribers: admin.aws.subscribers(),
+            monitor: admin.monitor.clone(),
+            cluster: engine.cluster_view(),
+            is_ready: engine.unreadiness().is_none(),
+            queues,
+            topics,
+        }
     }
 
     fn encode_queues(&self, page: &mut DescriptorEncoder) -> fmt::Result {
@@ -178,6 +200,20 @@ impl Snapshot {
         families(page, &TRIGGER_COUNTERS, triggers, ConstCounter::new)
     }
 
+    fn encode_subscribers(&self, page: &mut DescriptorEncoder) -> fmt::Result {
+        let all = (self.subscribers.iter()).map(|it| {
+            (
+                [
+                    ("endpoint", &*it.endpoint),
+                    ("subscription_id", &*it.subscription),
+                ],
+                it,
+            )
+        });
+        families(page, &SUBSCRIBER_GAUGES, all.clone(), gauge)?;
+        families(page, &SUBSCRIBER_COUNTERS, all, ConstCounter::new)
+    }
+
     fn encode_jobs(&self, page: &mut DescriptorEncoder) -> fmt::Result {
         // Prometheus keeps the label `job` for itself.
         let jobs = self.jobs.iter().map(|it| ([("job_name", &*it.name)], it));
@@ -218,21 +254,6 @@ impl Snapshot {
             gauge(it.pending)
         })
     }
-
-    fn encode_server(&self, page: &mut DescriptorEncoder) -> fmt::Result {
-        let commits = &self.stats.commits;
-        let bounds = CommitStats::BOUNDS.into_iter();
-        let buckets: Vec<_> = bounds.zip(commits.buckets).collect();
-        let help = "How long the store took to write and sync a commit.";
-        page.encode_descriptor("commit_duration_seconds", help, None, MetricType::Histogram)?
-            .encode_histogram::<NoLabelSet>(commits.seconds, commits.count, &buckets, None)?;
-        let bytes = ConstCounter::new(commits.bytes);
-        single(page, "commit_bytes", "Bytes given to the store.", bytes)?;
-        let polls = gauge(self.stats.long_polls as u64);
-        single(page, "long_polls", "Receives that are waiting.", polls)?;
-        let help = "Memory for queued messages and deduplication ids, without bodies.";
-        single(page, "index_bytes", help, gauge(self.stats.index_bytes))
-    }
 }
 
 impl Collector for Snapshot {
@@ -240,6 +261,7 @@ impl Collector for Snapshot {
         self.encode_queues(&mut page)?;
         self.encode_topics(&mut page)?;
         self.encode_triggers(&mut page)?;
+        self.encode_subscribers(&mut page)?;
         self.encode_jobs(&mut page)?;
         self.encode_server(&mut page)
     }

@@ -1,0 +1,173 @@
+//! `GET /admin/status`: what is wrong now, and what to do about it. `docs/troubleshooting.md` lists the kinds.
+
+use fanwise_aws::declared::DECLARED;
+use fanwise_engine::cluster::{ShardId, cut_off};
+use fanwise_jobs::{State, Status};
+use jiff::{SignedDuration, Timestamp};
+
+use crate::Admin;
+use crate::api::{Problem, ServerStatus};
+use crate::reply::Result;
+
+/// Tools that renew certificates have done so well before this.
+const CERTIFICATE_NOTICE: SignedDuration = SignedDuration::from_hours(7 * 24);
+
+/// An endpoint that confirms by itself has done so by then.
+const CONFIRMATION_MILLIS: u64 = 60_000;
+
+impl ServerStatus {
+    pub fn new(problems: Vec<Problem>) -> Self {
+        let version = env!("CARGO_PKG_VERSION").into();
+        Self { version, problems }
+    }
+}
+
+impl Admin {
+    pub(crate) async fn status(&self) -> Result<ServerStatus> {
+        let mut problems = self.node_problems();
+        problems.extend(self.cluster_problems());
+        problems.extend(self.jobs.list().await?.iter().flat_map(job_problems));
+        problems.extend(self.trigger_problems());
+        problems.extend(self.subscriber_problems());
+        Ok(ServerStatus::new(problems))
+    }
+
+    /// The problems that only this process knows of. In a cluster, the leader knows the rest.
+    pub fn node_problems(&self) -> Vec<Problem> {
+        let conditions = self.monitor.conditions.lock().clone();
+        let mut problems = Vec::new();
+        problems.extend(self.engine.unreadiness().map(|reason| {
+            let cure = "Check the network between this node, the others and the database. The node rejoins by itself.";
+            Problem::new("not_ready", format_args!("Every request is refused: {reason}."), cure)
+        }));
+        problems.extend(conditions.certificate_expiry.and_then(certificate_problem));
+        problems.extend(conditions.reload_failure.map(|cause| {
+            let cure = "Correct that and run `fanwise reload`. Until then, a restart may fail in the same way.";
+            Problem::new("reload_failed", format_args!("The last reload failed: {cause}"), cure)
+        }));
+        problems.extend(conditions.is_file_outdated.then(|| {
+            let message = "The cluster follows a later configuration file than this node's.";
+            let cure = "Give the node that file and run `fanwise reload`. To go back to this one, run `fanwise reload --force`.";
+            Problem::new("config_outdated", message, cure)
+        }));
+        problems.extend(conditions.audit_failure.map(|cause| {
+            let cure =
+                "Make room on its disk, or give --audit-log another file and run `fanwise reload`.";
+            Problem::new(
+                "audit_log_failing",
+                format_args!("The audit log cannot be written: {cause}"),
+                cure,
+            )
+        }));
+        if let Some((own, view)) = self.engine.cluster_view() {
+            let address = view.member(own).map(|it| &it.address);
+            problems
+                .iter_mut()
+                .for_each(|it| it.node = address.cloned());
+        }
+        problems
+    }
+
+    fn cluster_problems(&self) -> Vec<Problem> {
+        let Some((_, view)) = self.engine.cluster_view() else {
+            return Vec::new();
+        };
+        let apart = cut_off(&view).into_iter().filter_map(|id| view.member(id));
+        let mut problems = Vec::from_iter(apart.map(|node| {
+            let message = format_args!(
+                "The node at {} cannot reach the others or a database.",
+                node.address
+            );
+            let cure = "Check its network, and that its --advertise address is right.";
+            Problem::new("node_cut_off", message, cure).about(&node.address)
+        }));
+        let unowned = view.owners.iter().filter(|it| it.is_none()).count();
+        problems.extend((unowned > 0).then(|| {
+            let message = format_args!("No node holds {unowned} of the {} shards, so their messages wait.", ShardId::COUNT);
+            let cure = "After a node joins or fails, this passes within seconds. If it lasts, see `fanwise cluster status` and the nodes' logs.";
+            Problem::new("shards_unowned", message, cure)
+        }));
+        problems
+    }
+
+    fn trigger_problems(&self) -> impl Iterator<Item = Problem> {
+        let triggers = self.aws.triggers().into_iter();
+        triggers.filter(|it| it.backing_off).map(|trigger| {
+            let (name, cause) = (&trigger.name, trigger.last_failure.map(|it| it.cause));
+            let message = format_args!(
+                "The calls of the trigger {name} keep failing: {}",
+                cause.unwrap_or_default()
+            );
+            let cure = format_args!(
+                "Repair the handler at {}. Its messages wait, and the trigger goes on by itself.",
+                trigger.endpoint
+            );
+            Problem::new("trigger_failing", message, cure).about(name)
+        })
+    }
+
+    fn subscriber_problems(&self) -> Vec<Problem> {
+        let failing = self.aws.subscribers().into_iter().filter_map(|it| {
+            let (endpoint, cause) = (it.endpoint, it.failure?.cause);
+            let message = format_args!("Posts to {endpoint} for {} fail: {cause}", it.subscription);
+            let cure = "Repair the endpoint, or end the subscription. A message whose retries run out goes to its dead-letter queue, or is lost if it has none.";
+            Some(Problem::new("subscriber_failing", message, cure).about(&it.subscription))
+        });
+        let (mut problems, now) = (Vec::from_iter(failing), self.engine.now());
+        self.engine.lookup(|catalog| {
+            let pending = catalog.subscriptions.iter().filter(|it| !it.enabled);
+            let overdue = pending.map(|it| &it.meta).filter(|it| {
+                it.details.contains_key(DECLARED) && it.created + CONFIRMATION_MILLIS < now
+            });
+            problems.extend(overdue.map(|it| {
+                let message = format_args!("{} has not confirmed the declared subscription {}, and so gets no messages.", it.name, it.key);
+                let cure = "Have it visit the SubscribeURL that it is sent. `fanwise reload` sends that again.";
+                Problem::new("subscription_unconfirmed", message, cure).about(&it.key)
+            }));
+        });
+        problems
+    }
+}
+
+fn certificate_problem(expiry: Timestamp) -> Option<Problem> {
+    let left = expiry.duration_since(Timestamp::now());
+    let verb = if left.is_negative() {
+        "expired"
+    } else {
+        "expires"
+    };
+    (left < CERTIFICATE_NOTICE).then(|| {
+        let cure = "Put a new one in its files, and run `fanwise reload`.";
+        Problem::new(
+            "certificate_expiring",
+            format_args!("The TLS certificate {verb} at {expiry}."),
+            cure,
+        )
+    })
+}
+
+fn job_problems(job: &Status) -> Vec<Problem> {
+    // The full message may quote an event.
+    let (name, cause) = (
+        &job.name,
+        job.last_error.as_ref().map_or("", |it| &it.summary),
+    );
+    let stalled = match job.state {
+        State::Failed => Some(Problem::new(
+            "job_failed",
+            format_args!("The job {name} has failed: {cause}"),
+            format_args!(
+                "See `fanwise job status {name}`. Skip a bad event with `fanwise job skip {name}`, or correct the job and apply it. Its input goes on collecting."
+            ),
+        )),
+        State::Waiting => Some(Problem::new(
+            "job_waiting",
+            format_args!("The job {name} is waiting: {cause}"),
+            format_args!(
+                "Remove that cause, and the job goes on by itself. `fanwise job status {name}` has more."
+            ),
+        )),
+        _ => None,
+    };
+    stalled.into_iter().map(|it| it.about(name)).collect()
+}
