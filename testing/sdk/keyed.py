@@ -31,12 +31,12 @@ def key_entry(key, actions=("*",), resources=("*",), more=""):
     return f'[keys.{key}]\nsecret = "{secret_of(key)}"\nallow = [{rule}]\n{more}\n'
 
 
-def write_certificate(folder):
+def write_certificate(folder, days=1):
     key = ec.generate_private_key(ec.SECP256R1())
-    name = x509.Name.from_rfc4514_string("CN=fanwise")
+    name = x509.Name.from_rfc4514_string(f"CN=fanwise-{days}")
     now, day = datetime.datetime.now(datetime.UTC), datetime.timedelta(days=1)
     names = x509.SubjectAlternativeName([x509.IPAddress(ipaddress.ip_address("127.0.0.1"))])
-    builder = x509.CertificateBuilder(name, name, key.public_key(), 1, now - day, now + day)
+    builder = x509.CertificateBuilder(name, name, key.public_key(), 1, now - day, now + days * day)
     certificate = builder.add_extension(names, critical=False).sign(key, hashes.SHA256())
     (folder / "cert.pem").write_bytes(certificate.public_bytes(PEM))
     (folder / "key.pem").write_bytes(private_pem(key))
@@ -66,8 +66,8 @@ def code_of(call, **parameters):
 
 
 class KeyedServer(Server):
-    def __init__(self, folder, keys, settings=""):
-        write_certificate(folder)
+    def __init__(self, folder, keys, settings="", days=1):
+        write_certificate(folder, days)
         self.config, self.certificate = folder / "fanwise.toml", str(folder / "cert.pem")
         self.config.write_text(f'[server]\ntls_cert = "cert.pem"\ntls_key = "key.pem"\n{settings}\n{keys}')
         super().__init__(folder, ["--config", self.config])

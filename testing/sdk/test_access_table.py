@@ -56,6 +56,9 @@ def keys_around(action, resource="orders*"):
 ADMIN_ROUTES = [
     ("GET", "/metrics", "GetMetrics"),
     ("GET", "/admin/backup", "Backup"),
+    ("GET", "/admin/status", "Describe"),
+    ("POST", "/admin/reload", "Reload"),
+    ("POST", "/admin/config/check", "Reload"),
     ("GET", "/admin/overview", "Describe"),
     ("GET", "/admin/topics/orders", "Describe"),
     ("POST", "/admin/topics/orders/match", "Describe"),

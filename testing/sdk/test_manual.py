@@ -10,6 +10,7 @@ from harness import BINARY, ROOT
 
 PAGES = [
     "README.md",
+    "docs/audit-log.md",
     "docs/concepts.md",
     "docs/converting.md",
     "docs/declaring.md",
@@ -18,8 +19,10 @@ PAGES = [
     "docs/migrating.md",
     "docs/oci-queue.md",
     "docs/operations.md",
+    "docs/reloading.md",
     "docs/sns-sqs.md",
     "docs/testing.md",
+    "docs/troubleshooting.md",
 ]
 # Their output changes with the traffic.
 DEMO_PAGES = ["docs/admin-api.md", "docs/console.md"]

@@ -151,9 +151,6 @@ impl<'a> Declarations<'a> {
         }
         let real = self.reconciler(server, server.engine.clone(), server.aws.clone(), true);
         let is_applied = self.with_retries(|| self.try_apply(&real)).await?;
-        server
-            .declared
-            .send_replace(Some(self.version.digest.clone()));
         if !is_applied {
             warn!("{}: {OUTRANKED}", self.config.path.display());
             return Ok(outranked());
@@ -243,7 +240,9 @@ impl<'a> Declarations<'a> {
     /// Gives false if the cluster follows a later file.
     async fn try_apply(&self, real: &Reconciler<'_>) -> Result<bool> {
         let (server, proposal) = (real.server, self.proposal(real.server));
-        if server.is_node() && !proposal.claim(&server.engine).await? {
+        let is_current = !server.is_node() || proposal.claim(&server.engine).await?;
+        (server.declared).send_replace(Some(self.version.digest.clone()));
+        if !is_current {
             return Ok(false);
         }
         let mut triggers = None;
