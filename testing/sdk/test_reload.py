@@ -11,7 +11,7 @@ from pathlib import Path
 
 import pytest
 from aws_helpers import wait_for
-from databases import Postgres
+from cluster import ReplicatedPostgres
 from handlers import serving
 from harness import free_port
 from job_user import eventually
@@ -246,7 +246,7 @@ def test_a_check_needs_no_server(fanwise, file, flag):
     for text, line in [
         ("[queues.orders]\n\nVisibilityTimeout = 99999", 3),
         ('[server]\n\nlisten = "192.0.2.1:1"', 3),
-        ('[keys.a]\nsecret = "short"', 2),
+        (ADMIN.replace(secret_of("admin"), "short"), 2),
         (subscription("queue", "missing"), 3),
     ]:
         file.write_text(text)
@@ -280,20 +280,22 @@ def test_a_node_with_an_older_file_undoes_nothing(make_server, tmp_path):
         eventually(lambda: node.log.read_text().count(word) > before, explain=node.log.read_text)
 
     with (
-        contextlib.closing(Postgres()) as postgres,
+        contextlib.closing(ReplicatedPostgres()) as postgres,
         serving(lambda *_: calls.append("old")) as old_url,
         serving(lambda *_: calls.append("new")) as new_url,
     ):
         old, new = declarations(old_url, "first", 31), declarations(new_url, "second", 32)
         files = [tmp_path / "ahead.toml", tmp_path / "behind.toml"]
-        ahead, behind = (make_server("--store", postgres.url(), "--config", it) for it in files)
+        postgres.make_quick()
+        flags = ["--allow-unsafe-store", "--store", postgres.url()]
+        ahead, behind = (make_server(*flags, "--config", it) for it in files)
         for node, file in zip([ahead, behind], files, strict=True):
             file.write_text(old)
             start(node, "is applied")
         files[0].write_text(new)
         assert "trigger ship updated" in changes(ahead, "reload")
         eventually(lambda: "config_outdated" in problems(behind))
-        assert "config_outdated" not in problems(ahead) or metric(behind, "cluster_leader")
+        assert [metric(it, "config_outdated") for it in (ahead, behind)] == [0, 1]
 
         files[1].write_text(f"# Saved later, with the same declarations.\n{old}")
         assert "the cluster follows a later file" in command(behind, "reload").stderr

@@ -53,7 +53,9 @@ def test_the_debug_log_names_the_resource_account_and_region(make_server):
     server = make_server("--log-level", "debug", "--log-format", "json").start()
     sqs = server.client("sqs", "eu-north-1", "123456789012")
     assert code_of(sqs.send_message, QueueUrl="parcels", MessageBody="private-body")
-    [line] = [json.loads(it) for it in server.log.read_text().splitlines() if "SendMessage" in it]
+    [line] = [
+        json.loads(it) for it in server.log.read_text().splitlines() if '"operation":"SendMessage"' in it
+    ]
     assert (line["account"], line["region"], line["status"]) == ("123456789012", "eu-north-1", 400)
     assert line["resource"] == "arn:aws:sqs:eu-north-1:123456789012:parcels"
     assert "private-body" not in server.log.read_text()

@@ -97,10 +97,10 @@ impl Operation {
         names.zip(counts).filter(|(_, count)| *count > 0)
     }
 
-    /// The total of all durations, and each bucket's bound and own count, in seconds. The last bound is `f64::MAX`.
+    /// The total of all durations, and each bucket's bound and own count, in seconds.
     pub(crate) fn durations(&self) -> (f64, Vec<(f64, u64)>) {
         let seconds = |micros| match micros {
-            u64::MAX => f64::MAX,
+            u64::MAX => f64::INFINITY,
             micros => micros as f64 / 1e6,
         };
         let counts = self.by_duration.iter().map(|it| it.load(Relaxed));
@@ -211,7 +211,7 @@ mod tests {
         buckets.retain(|(_, count)| *count > 0);
         assert_eq!(
             (seconds, buckets),
-            (100.001, vec![(0.001, 1), (f64::MAX, 1)])
+            (100.001, vec![(0.001, 1), (f64::INFINITY, 1)])
         );
         let statuses = Vec::from_iter(operation.statuses());
         assert_eq!(statuses, [("200".into(), 1), ("other".into(), 1)]);

@@ -97,7 +97,8 @@ impl<'a> Exchange<'a> {
         };
         // Without a key, only a subscription's links get this far, and a wrong token is a refusal like any other.
         let is_keyless_failure = self.setup.has_keys && line.key.is_none() && status >= 400;
-        let is_attempted = operation.is_audited && rejection.is_none() && !is_keyless_failure;
+        let is_attempted =
+            operation.is_audited && self.record.refusal().is_none() && !is_keyless_failure;
         if is_attempted {
             self.setup.audit.write(&line);
         } else if operation.is_audited || rejection.is_some() || is_throttled {
