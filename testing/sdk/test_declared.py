@@ -125,7 +125,7 @@ def test_what_is_declared_works_and_a_restart_changes_nothing(make_server, file)
     assert bodies(sqs, "rows", wait=20) == ['{"n":42}']
 
 
-def test_changes_are_applied_and_what_is_removed_stays(make_server, file):
+def test_changes_are_applied_and_a_removed_setting_or_resource_stays(make_server, file):
     server = make_server("--config", file).start()
     sns, sqs, user = server.client("sns"), server.client("sqs"), OciUser(server.endpoint)
     publish(sns, "retail")
@@ -140,7 +140,7 @@ def test_changes_are_applied_and_what_is_removed_stays(make_server, file):
     edit(file.with_name("job.toml"), ("n * 2", "n * 3"))
     restart(server)
     changed = everything(server)
-    file.write_text("[queues.rows]\n")
+    file.write_text('[[subscriptions]]\ntopic = "prices.fifo"\nqueue = "retail.fifo"\n')
     restart(server)
     assert everything(server) == changed
 
@@ -196,5 +196,5 @@ def test_a_mistake_is_named_with_its_line_and_changes_nothing(make_server, fanwi
         assert run.returncode == 1
         assert f"fanwise.toml:{line}: " in run.stderr and cause in run.stderr, new
         assert "hidden" not in run.stderr
-    file.write_text("")
+    server.arguments = []
     assert everything(server.start()) == before
