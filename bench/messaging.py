@@ -1,11 +1,16 @@
 """Fan-out from one FIFO topic into three queues: beside other brokers, over time, and with backlogs."""
 
 import asyncio
+import base64
 import json
+import os
 import resource
+import tempfile
 import time
+from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
 from functools import partial
+from pathlib import Path
 
 import peers
 from rig import RATE, MeasuredServer, Report, Scale, cpu_seconds, fresh_server, medians, rounded, table
@@ -33,6 +38,33 @@ def fan_out(scale: Scale) -> str:
         [*titles, "Deliveries a second", "Server's CPU for each"],
         (
             [*promises[name], rounded(it[RATE]), f"{it['server_cpu_us_per_delivery']:.1f} µs"]
+            for name, it in results.items()
+        ),
+    )
+
+
+def encryption(scale: Scale) -> str:
+    def run(*flags: str | Path) -> Report:
+        with fresh_server(*flags) as server:
+            return server.load("--seconds", scale.seconds(5))
+
+    with tempfile.NamedTemporaryFile(buffering=0) as keys:
+        keys.write(base64.b64encode(os.urandom(32)))
+        contenders: dict[str, Callable[[], Report]] = {
+            "Plain": run,
+            "Encrypted": partial(run, "--encryption-key-file", keys.name),
+        }
+        # The difference is smaller than that between runs, so it takes more of them.
+        results = medians(scale, contenders, 1 if scale.is_quick else 9)
+    return table(
+        ["Data", "Deliveries a second", "Beside plain", "Server's CPU for each"],
+        (
+            [
+                name,
+                rounded(it[RATE]),
+                f"{it[RATE] / results['Plain'][RATE]:.1%}",
+                f"{it['server_cpu_us_per_delivery']:.1f} µs",
+            ]
             for name, it in results.items()
         ),
     )

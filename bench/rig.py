@@ -50,9 +50,9 @@ def rounded(number: float) -> str:
     return f"{float(f'{number:.3g}'):,.0f}"
 
 
-def medians(scale: Scale, contenders: dict[str, Callable[[], Report]]) -> dict[str, Report]:
+def medians(scale: Scale, contenders: dict[str, Callable[[], Report]], count: int = 0) -> dict[str, Report]:
     """The median of each figure. The contenders take turns, so that a slow minute falls on all of them."""
-    rounds = [{name: run() for name, run in contenders.items()} for _ in range(scale.rounds)]
+    rounds = [{name: run() for name, run in contenders.items()} for _ in range(count or scale.rounds)]
     return {
         name: {
             field: statistics.median(each[name][field] for each in rounds)

@@ -42,6 +42,7 @@ TABLES: dict[str, Callable[[Scale], str]] = {
     "fan-out": messaging.fan_out,
     "latency": messaging.latency,
     "shapes": messaging.shapes,
+    "encryption": messaging.encryption,
     "fair-queue": fair_queue.fair_queue,
     "sustained": messaging.sustained,
     "backlog": messaging.backlog,

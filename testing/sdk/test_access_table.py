@@ -59,6 +59,7 @@ ADMIN_ROUTES = [
     ("GET", "/admin/status", "Describe"),
     ("POST", "/admin/reload", "Reload"),
     ("POST", "/admin/config/check", "Reload"),
+    ("GET", "/admin/encryption", "Describe"),
     ("GET", "/admin/overview", "Describe"),
     ("GET", "/admin/topics/orders", "Describe"),
     ("POST", "/admin/topics/orders/match", "Describe"),
@@ -159,7 +160,9 @@ def test_admin_api(keyed, method, path, action):
 
     name = f"fanwise-{action}"
     assert [status(), status("stranger"), status("admin", secret_of("other"))] == [401] * 3
-    assert [status(f"all-but-{name}"), status(f"elsewhere-{name}"), status("guest")] == [403] * 3
+    assert [status(f"all-but-{name}"), status("guest")] == [403] * 2
+    is_listing = method == "GET" and path in {"/admin/overview", "/admin/jobs"}
+    assert status(f"elsewhere-{name}") == (200 if is_listing else 403)
     assert status(f"only-{name}") not in {401, 403}
 
 

@@ -102,7 +102,7 @@ impl Download {
     }
 
     fn write(&self, writer: impl Write) -> Result<()> {
-        let mut backup = BackupWriter::new(writer)?;
+        let mut backup = BackupWriter::new(writer, self.store.keyring())?;
         // While no job can write, a database has every row that a checkpoint counts, and none from input that comes later.
         let (databases, pause) =
             Snapshot::take_all(&self.outputs).context("cannot read the jobs' databases")?;

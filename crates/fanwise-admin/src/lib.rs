@@ -32,6 +32,7 @@ pub use backup::{OUTPUTS, with_body};
 pub use control::{Command, Commands, Done};
 pub use monitor::{CLIENT_GONE, Conditions, Monitor, Operation, Rejection, Requests};
 pub use permissions::Permission;
+pub use redaction::Redaction;
 pub use reply::{json, refuse, reply};
 pub use routes::record_head;
 use watches::Watches;

@@ -3,7 +3,7 @@
 use bytes::Bytes;
 use fanwise_access::{Identity, Key, Reason, Refusal, Resource};
 use fanwise_oci::Oci;
-use http::Request;
+use http::{Method, Request};
 
 use crate::Admin;
 
@@ -14,6 +14,15 @@ const REACHING_EVERYTHING: [&str; 4] = [
     "fanwise:Backup",
     "fanwise:Reset",
 ];
+
+pub(crate) const DESCRIBE: &str = "fanwise:Describe";
+
+/// A key that may describe anything may get these, and finds only its own part in them.
+const LISTINGS: [&str; 2] = ["/admin/overview", "/admin/jobs"];
+
+pub(crate) fn is_listing(request: &Request<Bytes>) -> bool {
+    request.method() == Method::GET && LISTINGS.contains(&request.uri().path())
+}
 
 /// Something that the caller's key must allow.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -31,6 +40,9 @@ impl Admin {
         if identity.key()?.is_none() {
             return Ok(());
         }
+        if is_listing(request) {
+            return identity.require_anywhere(DESCRIBE);
+        }
         let needed = self.permissions(request);
         if needed.is_empty() {
             return Err(Reason::Denied.because("no permission covers this method and path"));
@@ -38,6 +50,15 @@ impl Admin {
         needed
             .iter()
             .try_for_each(|permission| self.require(identity, permission))
+    }
+
+    /// `id` is as in [`Permission::resource`].
+    pub(crate) fn may_describe(&self, identity: &Identity, id: &str) -> bool {
+        let permission = Permission {
+            action: DESCRIBE,
+            resource: id.into(),
+        };
+        self.require(identity, &permission).is_ok()
     }
 
     pub(crate) fn require(

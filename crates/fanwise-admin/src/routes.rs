@@ -31,6 +31,7 @@ macro_rules! routes {
 routes! { admin, name, request:
     "GET" "/metrics" "fanwise:GetMetrics" => admin.metrics().await?;
     "GET" "/admin/backup" "fanwise:Backup" => admin.backups.handle(request.method())?;
+    "GET" "/admin/encryption" "fanwise:Describe" => json(admin.encryption().await?);
     "POST" "/admin/reset" "fanwise:Reset" => {
         body::<Empty>(request)?;
         admin.reset().await.map(|()| json(Empty {}))?

@@ -13,6 +13,7 @@ mod call;
 mod codec;
 pub mod declared;
 mod digests;
+mod encryption;
 mod error;
 mod message;
 mod page;
@@ -61,6 +62,8 @@ pub struct Config {
     pub allow_repeated_purge: bool,
     /// Whether the server has access keys. Only then are policies enforced, and private addresses closed to deliveries.
     pub has_keys: bool,
+    /// Whether queues and topics are reported as unencrypted, and a request for encryption is refused.
+    pub refuses_encryption: bool,
     /// The private names and networks that are open to deliveries all the same. [`Aws::set_push_hosts`] changes them.
     pub push_hosts: Arc<RwLock<Vec<HostRule>>>,
 }
@@ -74,6 +77,7 @@ impl Default for Config {
             sign_queue_envelopes: false,
             allow_repeated_purge: false,
             has_keys: false,
+            refuses_encryption: false,
             push_hosts: Arc::default(),
         }
     }

@@ -47,10 +47,27 @@ pub type Result<T> = std::result::Result<T, Error>;
 #[derive(Clone)]
 pub struct Oci {
     engine: Engine,
+    refuses_encryption: bool,
 }
 
 impl Oci {
     pub fn new(engine: Engine) -> Self {
-        Self { engine }
+        Self {
+            engine,
+            refuses_encryption: false,
+        }
+    }
+
+    /// If `refuses`, no queue reports a `customEncryptionKeyId`, and a request that gives one is refused.
+    pub fn refusing_encryption(self, refuses: bool) -> Self {
+        Self {
+            refuses_encryption: refuses,
+            ..self
+        }
+    }
+
+    /// The same API on another engine.
+    pub fn with_engine(&self, engine: Engine) -> Self {
+        Self { engine, ..*self }
     }
 }

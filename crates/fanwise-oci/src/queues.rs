@@ -63,8 +63,11 @@ pub struct Queue {
 }
 
 impl Queue {
-    fn of(topic: &Topic) -> Result<Self> {
-        let (meta, profile) = (&topic.meta, Profile::of(topic)?);
+    fn of(topic: &Topic, oci: &Oci) -> Result<Self> {
+        let (meta, mut profile) = (&topic.meta, Profile::of(topic)?);
+        if oci.refuses_encryption {
+            profile.settings.custom_encryption_key_id = None;
+        }
         Ok(Self {
             id: meta.key.clone(),
             display_name: meta.name.clone(),
@@ -94,6 +97,7 @@ impl Oci {
         details: &QueueDetails,
         retry_token: Option<&str>,
     ) -> Result<WorkRequest> {
+        self.check_encryption(details)?;
         let create = |edit: &mut Edit| new_queue(edit, details, ocid::new("queue"));
         self.create_once("queue", retry_token, details, create)
             .await
@@ -101,6 +105,7 @@ impl Oci {
 
     /// Makes the queue unless one has its name, in any compartment. Its id follows from its name.
     pub async fn create_queue_if_missing(&self, details: &QueueDetails) -> Result<()> {
+        self.check_encryption(details)?;
         let create = |edit: &mut Edit| {
             let mut all = edit.catalog().topics.iter().map(|it| &it.meta);
             if !all.any(|it| it.api == Api::Oci && details.display_name.as_ref() == Some(&it.name))
@@ -115,7 +120,7 @@ impl Oci {
 
     pub async fn get_queue(&self, id: &str) -> Result<Queue> {
         let find = |catalog: &Catalog| find_queue(catalog, id).cloned();
-        Queue::of(&*self.engine.catalog(find).await??)
+        Queue::of(&*self.engine.catalog(find).await??, self)
     }
 
     pub async fn list_queues(
@@ -141,7 +146,7 @@ impl Oci {
             }
         }
         let page = sorting.page(topics, |it| &it.meta, paging)?;
-        page.try_map(|topic| Queue::of(&topic))
+        page.try_map(|topic| Queue::of(&topic, self))
     }
 
     pub async fn update_queue(
@@ -150,6 +155,7 @@ impl Oci {
         details: &QueueDetails,
         if_match: Option<&str>,
     ) -> Result<WorkRequest> {
+        self.check_encryption(details)?;
         let update = |edit: &mut Edit, topic: &Topic, profile: &mut Profile| {
             let groups = groups_of(edit.catalog(), topic);
             let groups = groups.map(|it| Subscription::clone(it)).collect();
@@ -190,6 +196,16 @@ impl Oci {
         };
         self.change_queue(id, if_match, Operation::DeleteQueue, delete)
             .await
+    }
+
+    fn check_encryption(&self, details: &QueueDetails) -> Result<()> {
+        let key = details.custom_encryption_key_id.as_deref();
+        if self.refuses_encryption && key.is_some_and(|it| !it.is_empty()) {
+            return Err(Error::invalid(
+                "customEncryptionKeyId cannot be served: this server does not encrypt its data; start it with --encryption-key-file",
+            ));
+        }
+        Ok(())
     }
 
     /// One edit that finds the queue, checks its etag, changes it and records the work request.

@@ -5,6 +5,7 @@
 mod clock;
 mod connector;
 mod durability;
+mod encryption;
 mod peers;
 mod pool;
 mod registry;
@@ -19,7 +20,7 @@ use std::sync::Arc;
 
 use fanwise_engine::cluster::{NodeParts, Registry, ShardId, View, founding};
 use fanwise_engine::{Clock, Engine, Limits, StartError, SystemClock};
-use fanwise_store::{StoreError, Totals};
+use fanwise_store::{Keyring, StoreError, Totals};
 
 pub use crate::connector::Connector;
 pub use crate::peers::{PeerListener, is_peer};
@@ -48,7 +49,12 @@ pub struct Cluster(Arc<Postgres>);
 impl Cluster {
     /// Only reads the URLs.
     pub fn new(urls: &[String]) -> Result<Self> {
-        Postgres::new(urls).map(|it| Self(Arc::new(it)))
+        Self::with_keys(urls, None)
+    }
+
+    /// With `keys`, joining or restoring encrypts the cluster, also if it was not before.
+    pub fn with_keys(urls: &[String], keys: Option<Keyring>) -> Result<Self> {
+        Postgres::new(urls, keys).map(|it| Self(Arc::new(it)))
     }
 
     /// The hosts and database of a shard, without credentials.
@@ -96,9 +102,10 @@ impl Cluster {
     pub fn restore(&self, backup: impl Read) -> Result<Totals, StartError> {
         let keys = RUNTIME.block_on(setup::establish(&self.0, State::Restoring))?;
         let store = RUNTIME.block_on(self.0.emptied_home())?;
-        let totals = fanwise_store::restore(backup, &store)?;
-        let founded = founding(&store, SystemClock.wall(), keys.secret)?;
-        RUNTIME.block_on(setup::finish_restoring(&self.0, store.epoch, founded))?;
+        let (epoch, store) = (store.epoch, store.encrypt(self.0.keys.clone())?);
+        let totals = fanwise_store::restore(backup, &*store)?;
+        let founded = founding(&*store, SystemClock.wall(), keys.secret)?;
+        RUNTIME.block_on(setup::finish_restoring(&self.0, epoch, founded))?;
         Ok(totals)
     }
 

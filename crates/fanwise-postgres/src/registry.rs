@@ -8,14 +8,16 @@ use fanwise_engine::Clock;
 use fanwise_engine::cluster::{
     CatalogLock, CatalogUpdate, LEASE, Member, NodeId, Registry, Report, ShardId, View,
 };
-use fanwise_store::Store;
+use fanwise_store::{KeyId, KeyUse, Keyring, Store};
 use futures_util::future::join_all;
+use tokio::task::spawn_blocking;
 use tokio::time::timeout;
 use tokio_postgres::Row;
 use tokio_postgres::types::Type;
 
 use crate::clock::DatabaseClock;
 use crate::connector::Connector;
+use crate::encryption::catalog_context;
 use crate::pool::{Connection, Pool, STATEMENT_TIME};
 use crate::setup::overtaken;
 use crate::store::PostgresStore;
@@ -26,7 +28,10 @@ const UPDATES_AFTER: &str =
     "SELECT version, content FROM fanwise.editions WHERE version > $1 ORDER BY version";
 
 /// How long a read or write of the catalog may take. A large one is written whole now and then.
-const CATALOG_TIME: Duration = Duration::from_secs(10);
+pub const CATALOG_TIME: Duration = Duration::from_secs(10);
+
+/// Begins a transaction that has the sole right to change the catalog.
+pub const LOCK_CHARTER: &str = "BEGIN ISOLATION LEVEL READ COMMITTED; SELECT fanwise.guard(); SELECT FROM fanwise.charter FOR UPDATE";
 
 /// A catalog update that is cut off before its last bytes keeps the catalog locked, and no timeout of the database ends it.
 const END_STALLED_EDIT: &str =
@@ -41,14 +46,16 @@ pub struct Database {
     pub writer: Writer,
 }
 
+#[derive(Clone)]
 pub struct Postgres {
     pub databases: Vec<Arc<Database>>,
     pub clock: Arc<DatabaseClock>,
-    renewals: Pool,
+    pub keys: Option<Keyring>,
+    renewals: Arc<Pool>,
 }
 
 impl Postgres {
-    pub fn new(urls: &[String]) -> Result<Self> {
+    pub fn new(urls: &[String], keys: Option<Keyring>) -> Result<Self> {
         if !(1..=ShardId::COUNT).contains(&urls.len()) {
             return Err(failure(format!(
                 "a cluster has 1 to {} databases",
@@ -69,7 +76,8 @@ impl Postgres {
         };
         let databases: Vec<_> = connectors.iter().map(database).collect();
         Ok(Self {
-            renewals: databases[0].control.sibling(1),
+            renewals: Arc::new(databases[0].control.sibling(1)),
+            keys,
             databases,
             clock: <_>::default(),
         })
@@ -136,22 +144,32 @@ impl Postgres {
         }
         Ok(view)
     }
-}
 
-fn updates(rows: Vec<Row>) -> Vec<CatalogUpdate> {
-    let update = |row: Row| CatalogUpdate {
-        version: row.get::<_, i64>(0) as u64,
-        content: row.get::<_, Vec<u8>>(1).into(),
-    };
-    rows.into_iter().map(update).collect()
+    fn updates(&self, rows: Vec<Row>) -> Result<Vec<CatalogUpdate>> {
+        let update = |row: Row| {
+            Ok(CatalogUpdate {
+                version: row.get::<_, i64>(0) as u64,
+                content: self.decrypt(&catalog_context(row.get(0)), row.get(1))?,
+            })
+        };
+        rows.into_iter().map(update).collect()
+    }
 }
 
 #[async_trait]
 impl Registry for Postgres {
     async fn join(&self, address: &str) -> Result<NodeId> {
-        let sql =
-            "INSERT INTO fanwise.nodes (address) SELECT $1 WHERE fanwise.guard() RETURNING id";
-        Ok(self.renewals.query(sql, &[(&address, Type::TEXT)]).await?[0].get(0))
+        let key_ids = self.keys.as_ref().map(|it| KeyId::join(it.ids()));
+        let sql = match key_ids {
+            None => {
+                "INSERT INTO fanwise.nodes (address) SELECT $1 WHERE fanwise.guard() RETURNING id"
+            }
+            Some(_) => {
+                "INSERT INTO fanwise.nodes (address, key_ids) SELECT $1, $2 WHERE fanwise.guard() RETURNING id"
+            }
+        };
+        let parameters = [(&address as _, Type::TEXT), (&key_ids as _, Type::BYTEA)];
+        Ok(self.renewals.query(sql, &parameters).await?[0].get(0))
     }
 
     async fn renew(&self, node: NodeId, report: &Report) -> Result<Option<View>> {
@@ -181,6 +199,10 @@ impl Registry for Postgres {
             .await
             .into_iter()
             .try_for_each(|it| it.map(drop))
+    }
+
+    async fn encryption(&self) -> Result<Option<(Keyring, KeyUse)>> {
+        Ok(self.keys.clone().zip(self.key_use().await?))
     }
 
     async fn evict(&self) -> Result<()> {
@@ -217,8 +239,12 @@ impl Registry for Postgres {
                 self.database(shard).control.name()
             ))
         };
-        let store = timeout(STATEMENT_TIME, opening).await.map_err(late)??;
-        Ok(store.map(|store| Arc::new(store) as _))
+        let Some(store) = timeout(STATEMENT_TIME, opening).await.map_err(late)?? else {
+            return Ok(None);
+        };
+        let keys = self.keys.clone();
+        let encrypted = spawn_blocking(move || store.encrypt(keys)).await;
+        encrypted.map_err(failure)?.map(Some)
     }
 
     async fn release(&self, node: NodeId, shard: ShardId) -> Result<()> {
@@ -235,7 +261,7 @@ impl Registry for Postgres {
         self.control()
             .query_within(CATALOG_TIME, UPDATES_AFTER, &parameters)
             .await
-            .map(updates)
+            .and_then(|rows| self.updates(rows))
     }
 
     async fn lock_catalog(
@@ -245,12 +271,23 @@ impl Registry for Postgres {
         let pool = self.control().clone();
         let connection = pool.take().await?;
         let locked = pool.within(CATALOG_TIME, async {
-            let begin = "BEGIN ISOLATION LEVEL READ COMMITTED; SELECT fanwise.guard(); SELECT FROM fanwise.charter FOR UPDATE";
-            connection.client.batch_execute(begin).await?;
-            connection.client.query_typed(UPDATES_AFTER, &[(&(version as i64), Type::INT8)]).await
+            connection.client.batch_execute(LOCK_CHARTER).await?;
+            connection
+                .client
+                .query_typed(UPDATES_AFTER, &[(&(version as i64), Type::INT8)])
+                .await
         });
         match locked.await {
-            Ok(missed) => Ok((Box::new(Locked { pool, connection }), updates(missed))),
+            Ok(missed) => {
+                let postgres = self.clone();
+                Ok((
+                    Box::new(Locked {
+                        postgres,
+                        connection,
+                    }),
+                    self.updates(missed)?,
+                ))
+            }
             Err(error) => {
                 drop(connection);
                 // Ends a stalled editor's session, so that the caller's retry gets the lock. Not every database allows it.
@@ -264,7 +301,7 @@ impl Registry for Postgres {
 
 /// An open transaction that has locked the one row of `fanwise.charter`.
 struct Locked {
-    pool: Arc<Pool>,
+    postgres: Postgres,
     connection: Connection,
 }
 
@@ -275,31 +312,39 @@ impl CatalogLock for Locked {
         update: CatalogUpdate,
         summary: Option<CatalogUpdate>,
     ) -> Result<()> {
-        let client = &self.connection.client;
-        let appended = self.pool.within(CATALOG_TIME, async {
-            if summary.is_some() {
+        let (client, postgres) = (&self.connection.client, &self.postgres);
+        let (has_summary, mut rows) = (summary.is_some(), Vec::new());
+        for CatalogUpdate { version, content } in summary.into_iter().chain([update]) {
+            let version = version as i64;
+            rows.push((
+                version,
+                postgres.encrypt(&catalog_context(version), &content)?,
+            ));
+        }
+        let sql = format!(
+            "INSERT INTO fanwise.editions VALUES ($1, $2{})",
+            postgres.key_id_column()
+        );
+        let appended = postgres.control().within(CATALOG_TIME, async {
+            if has_summary {
                 client.batch_execute("DELETE FROM fanwise.editions").await?;
             }
-            for CatalogUpdate { version, content } in summary.into_iter().chain([update]) {
-                let parameters = [
-                    (&(version as i64) as _, Type::INT8),
-                    (&&content[..] as _, Type::BYTEA),
-                ];
-                client
-                    .query_typed("INSERT INTO fanwise.editions VALUES ($1, $2)", &parameters)
-                    .await?;
+            for (version, content) in &rows {
+                let parameters = [(version as _, Type::INT8), (content as _, Type::BYTEA)];
+                client.query_typed(&sql, &parameters).await?;
             }
             client.batch_execute("COMMIT").await
         });
         appended.await?;
-        self.pool.give_back(self.connection);
+        self.postgres.control().give_back(self.connection);
         Ok(())
     }
 
     async fn unlock(self: Box<Self>) {
         let rolled_back = self.connection.client.batch_execute("ROLLBACK");
-        if self.pool.within(STATEMENT_TIME, rolled_back).await.is_ok() {
-            self.pool.give_back(self.connection);
+        let pool = self.postgres.control();
+        if pool.within(STATEMENT_TIME, rolled_back).await.is_ok() {
+            pool.give_back(self.connection);
         }
     }
 }

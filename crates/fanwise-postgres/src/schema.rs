@@ -21,7 +21,10 @@ pub async fn version(pool: &Pool) -> Result<usize> {
         return Ok(0);
     }
     let found = pool
-        .query("SELECT count(*) FROM fanwise.migrations", &[])
+        .query(
+            "SELECT count(*) FROM fanwise.migrations WHERE version > 0",
+            &[],
+        )
         .await?[0]
         .get::<_, i64>(0) as usize;
     if found > MIGRATIONS.len() {

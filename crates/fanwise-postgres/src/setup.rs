@@ -6,6 +6,7 @@ use fanwise_engine::cluster::{Founding, Secret};
 use tokio_postgres::Row;
 use tokio_postgres::types::Type;
 
+use crate::encryption::{self, PRIVATE_KEY, SECRET};
 use crate::peers::PEER_NAME;
 use crate::pool::Pool;
 use crate::registry::Postgres;
@@ -26,7 +27,7 @@ pub enum State {
 }
 
 impl State {
-    fn name(self) -> &'static str {
+    pub fn name(self) -> &'static str {
         match self {
             Self::Forming => "forming",
             Self::Restoring => "restoring",
@@ -35,10 +36,16 @@ impl State {
     }
 }
 
-fn random<const N: usize>() -> Result<[u8; N]> {
+pub fn random<const N: usize>() -> Result<[u8; N]> {
     let mut bytes = [0; N];
     getrandom::fill(&mut bytes).map_err(failure)?;
     Ok(bytes)
+}
+
+/// The certificate that nodes show each other, and its private key.
+pub fn new_certificate() -> Result<(Vec<u8>, Vec<u8>)> {
+    let keys = rcgen::generate_simple_self_signed([PEER_NAME.into()]).map_err(failure)?;
+    Ok((keys.cert.der().to_vec(), keys.signing_key.serialize_der()))
 }
 
 async fn read(pool: &Pool) -> Result<Option<Row>> {
@@ -66,7 +73,7 @@ pub async fn establish(postgres: &Postgres, purpose: State) -> Result<ClusterKey
             }
         }
         schema::migrate(pools[0]).await?;
-        let keys = rcgen::generate_simple_self_signed([PEER_NAME.into()]).map_err(failure)?;
+        let (certificate, private_key) = new_certificate()?;
         let sql = "INSERT INTO fanwise.charter SELECT true, $1, 0, $2, $3, $4, $5, $6 WHERE fanwise.guard() ON CONFLICT DO NOTHING";
         pools[0]
             .query(
@@ -76,8 +83,8 @@ pub async fn establish(postgres: &Postgres, purpose: State) -> Result<ClusterKey
                     (&count, Type::INT4),
                     (&purpose.name(), Type::TEXT),
                     (&&random::<32>()?[..], Type::BYTEA),
-                    (&&keys.cert.der()[..], Type::BYTEA),
-                    (&keys.signing_key.serialize_der(), Type::BYTEA),
+                    (&certificate, Type::BYTEA),
+                    (&private_key, Type::BYTEA),
                 ],
             )
             .await?;
@@ -115,19 +122,25 @@ pub async fn establish(postgres: &Postgres, purpose: State) -> Result<ClusterKey
         }
     }
     verify(postgres).await?;
+    encryption::check_keys(postgres).await?;
     for pool in &pools {
         schema::migrate(pool).await?;
+    }
+    if let Some(keys) = &postgres.keys {
+        encryption::adopt_current_key(postgres, keys).await?;
     }
     let sql =
         "UPDATE fanwise.charter SET state = 'ready' WHERE state = 'forming' AND fanwise.guard()";
     pools[0].query(sql, &[]).await?;
+    // Encrypting the cluster, here or on another node, has replaced what was read above.
+    let charter = &pools[0].query("SELECT * FROM fanwise.charter", &[]).await?[0];
+    let secret = postgres.decrypt(SECRET, charter.get("secret"))?;
     Ok(ClusterKeys {
-        secret: first
-            .get::<_, &[u8]>("secret")
-            .try_into()
-            .map_err(failure)?,
-        certificate: first.get("certificate"),
-        private_key: first.get("private_key"),
+        secret: secret[..].try_into().map_err(failure)?,
+        certificate: charter.get("certificate"),
+        private_key: postgres
+            .decrypt(PRIVATE_KEY, charter.get("private_key"))?
+            .into(),
     })
 }
 
@@ -184,17 +197,25 @@ pub fn overtaken() -> fanwise_store::StoreError {
 
 /// Fails if a later restore than that of `epoch` has opened the home shard, and so may have emptied it.
 pub async fn finish_restoring(postgres: &Postgres, epoch: i64, founded: Founding) -> Result<()> {
-    let sql = "WITH ours AS (
+    let (version, secret) = (
+        founded.catalog.version as i64,
+        postgres.encrypt(SECRET, &founded.secret)?,
+    );
+    let content = postgres.encrypt(
+        &encryption::catalog_context(version),
+        &founded.catalog.content,
+    )?;
+    let sql = format!("WITH ours AS (
             SELECT 1 FROM fanwise.fences WHERE shard = 0 AND epoch = $4 AND fanwise.guard() FOR UPDATE
         ), readied AS (
             UPDATE fanwise.charter SET state = 'ready', secret = $1 WHERE state = 'restoring' AND EXISTS (SELECT FROM ours) RETURNING 1
-        ), founded AS (INSERT INTO fanwise.editions SELECT $2, $3 FROM readied) SELECT 1 FROM ours";
+        ), founded AS (INSERT INTO fanwise.editions SELECT $2, $3{} FROM readied) SELECT 1 FROM ours", postgres.key_id_column());
     let parameters = [
-        (&&founded.secret[..] as _, Type::BYTEA),
-        (&(founded.catalog.version as i64) as _, Type::INT8),
-        (&&founded.catalog.content[..] as _, Type::BYTEA),
+        (&secret as _, Type::BYTEA),
+        (&version as _, Type::INT8),
+        (&content as _, Type::BYTEA),
         (&epoch as _, Type::INT8),
     ];
-    let ours = postgres.control().persist(sql, &parameters).await?;
+    let ours = postgres.control().persist(&sql, &parameters).await?;
     ours.first().map(drop).ok_or_else(overtaken)
 }

@@ -10,7 +10,7 @@ use std::time::Duration;
 
 use bytes::Bytes;
 use fanwise_engine::cluster::ShardId;
-use fanwise_store::{Batch, ScanVisitor, SnapshotVisitor, Store, StoreError, Table};
+use fanwise_store::{Batch, Keyring, ScanVisitor, SnapshotVisitor, Store, StoreError, Table};
 use parking_lot::Mutex;
 use tokio_postgres::Row;
 use tokio_postgres::types::Type;
@@ -48,7 +48,19 @@ fn checksum(key: &[u8], value: &[u8]) -> i64 {
     xxh3_64_with_seed(value, xxh3_64(key)) as i64
 }
 
+/// A record's key in `fanwise.records`.
+pub fn record_key(shard: ShardId, table: Table, key: &[u8]) -> Vec<u8> {
+    [&[shard.0, table as u8], key].concat()
+}
+
 impl PostgresStore {
+    /// Has `keys`, if any, encrypt the shard. It blocks while the shard's plain text is being encrypted.
+    pub fn encrypt(self, keys: Option<Keyring>) -> Result<Arc<dyn Store>> {
+        let shard = self.shard.0;
+        let name = format!("shard {shard} of {}", self.database.reads.name());
+        fanwise_store::encrypt(self, keys, name, shard)
+    }
+
     /// Waits for any commit of an earlier lease, and shuts out the rest. `None` if a later one was first.
     ///
     /// This is a synchronous commit itself, so whatever is read afterwards is on the standby too.
@@ -75,7 +87,7 @@ impl PostgresStore {
     }
 
     fn key(&self, table: Table, key: &[u8]) -> Vec<u8> {
-        [&[self.shard.0, table as u8], key].concat()
+        record_key(self.shard, table, key)
     }
 
     fn fenced_off(&self) -> StoreError {

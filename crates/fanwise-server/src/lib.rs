@@ -24,6 +24,7 @@ mod options;
 mod reload;
 mod server;
 mod services;
+mod systemd;
 
 pub use self::options::{CommandLine, LogFormat, Options};
 pub use self::reload::check_offline;

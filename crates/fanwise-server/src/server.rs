@@ -9,14 +9,13 @@ use fanwise_access::Site;
 use fanwise_admin::Command;
 use fanwise_admin::api::{Changes, Reload};
 use fanwise_engine::Engine;
-use fanwise_store::{EmbeddedStore, MemoryStore, Store};
+use fanwise_store::{Keyring, MemoryStore, Store, encrypt, open_folder};
 use tokio::net::TcpListener;
 use tokio::runtime::Handle;
 use tokio::sync::{mpsc, oneshot, watch};
 use tokio::task::JoinHandle;
 use tracing::{Level, info};
 
-use crate::Options;
 use crate::audit::{self, Line};
 use crate::config::Config;
 use crate::http::connections::{self, HttpServer};
@@ -25,6 +24,7 @@ use crate::init::InitScripts;
 use crate::options::memory;
 use crate::reload::{Loaded, check, reload};
 use crate::services::{Services, Setup, State};
+use crate::{Options, systemd};
 
 /// A server that has its port and its data, but takes no request until [`Server::start`].
 pub struct Server {
@@ -74,17 +74,19 @@ impl Server {
         let loaded = Loaded::read(config.into(), options.clone(), &options.aws.account)?;
         let has_keys = !loaded.keys.is_empty();
         let init = InitScripts::find(options.init_dir.as_deref())?;
-        let address = connections::resolve(&options.listen).await?;
-        options.access.check(address, has_keys)?;
-        let listener = connections::listen(address)?;
+        let encryption_keys = options.encryption_keys()?;
+        let listener = listen(&options, has_keys).await?;
         let address = listener.local_addr()?;
         options.access.warn_of_exposure(address);
         let limits = options.limits.of_engine(has_keys);
         let (engine, peers) = if options.cluster.is_wanted() {
-            let (engine, peers) = options.cluster.join(address, limits).await?;
+            let (engine, peers) = options
+                .cluster
+                .join(address, limits, encryption_keys)
+                .await?;
             (engine, Some(peers))
         } else {
-            let engine = Engine::start(open_store(&options)?, limits);
+            let engine = Engine::start(open_store(&options, encryption_keys)?, limits);
             let failed = || format!("cannot load {}", options.data.display());
             (engine.with_context(failed)?, None)
         };
@@ -174,7 +176,8 @@ impl Server {
         };
         info!("listening on {}", setup.url);
         info!("the console is at {}/console", setup.url);
-        self.http.serve(self.listener, stop).await;
+        let is_inherited = setup.options.socket.is_some();
+        self.http.serve(self.listener, is_inherited, stop).await;
         let services = state.services();
         services.stop().await;
         setup.audit.flush().await;
@@ -211,6 +214,7 @@ async fn finish_start(setup: &Setup, state: &State, address: SocketAddr) -> Resu
         }
     }
     state.init.run(setup, address).await;
+    systemd::notify_ready();
     Ok(())
 }
 
@@ -245,7 +249,12 @@ async fn reset(setup: &Arc<Setup>, state: &State) -> Result<()> {
         "a reset deletes everything, so only a server that was started with --memory takes one"
     );
     let limits = setup.options.limits.of_engine(setup.has_keys);
-    let fresh = Services::start(Engine::start(memory_store(), limits)?, setup).await?;
+    let keys = state
+        .services()
+        .engine
+        .store()
+        .and_then(|it| it.keyring().cloned());
+    let fresh = Services::start(Engine::start(memory_store(keys)?, limits)?, setup).await?;
     if let Err(error) = declare(&fresh).await {
         fresh.stop().await;
         return Err(error.context("nothing was reset"));
@@ -258,16 +267,27 @@ async fn reset(setup: &Arc<Setup>, state: &State) -> Result<()> {
     Ok(())
 }
 
-fn memory_store() -> Arc<dyn Store> {
-    Arc::new(MemoryStore::with_capacity(memory::share(3, u64::MAX).0))
+async fn listen(options: &Options, has_keys: bool) -> Result<TcpListener> {
+    if let Some(socket) = &options.socket {
+        options.access.check(socket.local_addr()?, has_keys)?;
+        return systemd::listen(socket);
+    }
+    let address = connections::resolve(&options.listen).await?;
+    options.access.check(address, has_keys)?;
+    connections::listen(address)
 }
 
-fn open_store(options: &Options) -> Result<Arc<dyn Store>> {
+fn memory_store(keys: Option<Keyring>) -> Result<Arc<dyn Store>> {
+    let store = MemoryStore::with_capacity(memory::share(3, u64::MAX).0);
+    Ok(encrypt(store, keys, "memory", 0)?)
+}
+
+fn open_store(options: &Options, keys: Option<Keyring>) -> Result<Arc<dyn Store>> {
     if options.memory {
         info!("keeping everything in memory: it is gone when the server stops");
-        return Ok(memory_store());
+        return memory_store(keys);
     }
-    let store = EmbeddedStore::open(&options.data)?;
+    let store = open_folder(&options.data, keys)?;
     info!("keeping data in {}", options.data.display());
-    Ok(Arc::new(store))
+    Ok(store)
 }

@@ -156,7 +156,7 @@ pub struct Services {
 impl Services {
     pub(crate) async fn start(engine: Engine, setup: &Arc<Setup>) -> Result<Self> {
         let options = &setup.options;
-        let config = (options.aws).config(&setup.url, &options.access, setup.has_keys);
+        let config = (options.aws).config(&setup.url, options, setup.has_keys);
         let aws = Aws::start(engine.clone(), config);
         aws.set_push_hosts(&setup.loaded.load().options.access.push_hosts);
         let (declared, own_file) = watch::channel(None);
@@ -180,7 +180,8 @@ impl Services {
                 .on_server(setup.monitor.clone(), setup.commands.clone()),
             setup: setup.clone(),
             declared,
-            oci: Oci::new(engine.clone()),
+            oci: Oci::new(engine.clone())
+                .refusing_encryption(options.refuses_encryption(setup.has_keys)),
             engine,
             aws,
             jobs,

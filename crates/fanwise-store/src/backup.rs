@@ -3,6 +3,9 @@
 //! After the header, a chunk is `length:u32 records checksum:u64`, and a record is
 //! `table:u8 key_length:u16 value_length:u32 key value`, all little-endian. An empty chunk ends the stream. Each
 //! checksum is seeded with the one before, so chunks cannot be dropped, repeated or reordered.
+//!
+//! In an encrypted backup, the header names the key and each chunk's records are one encrypted value. Its context is
+//! the tag of the one before, and the last is empty, so that only the key's holder can reorder or shorten them.
 
 use std::ffi::OsStr;
 use std::fs::File;
@@ -14,21 +17,26 @@ use std::path::{Component, Path};
 use bytes::{Buf, BufMut, Bytes};
 use xxhash_rust::xxh3::xxh3_64_with_seed;
 
+use crate::encryption::{Decryptor, Encryptor, OVERHEAD_BYTES, TAG_BYTES};
 use crate::error::IoContext;
 use crate::import::Import;
-use crate::{MAX_KEY_BYTES, MAX_VALUE_BYTES, Store, StoreError, Table, Totals, ensure_whole};
+use crate::{
+    KeyId, Keyring, MAX_KEY_BYTES, MAX_VALUE_BYTES, Store, StoreError, Table, Totals, ensure_whole,
+};
 
 const MAGIC: &[u8] = b"fanwise-backup\n";
-const VERSION: u32 = 1;
+const PLAIN_VERSION: u32 = 1;
+const ENCRYPTED_VERSION: u32 = 2;
 /// In place of a table, marks a record whose key is a path and whose value is the next part of that file.
 const FILE_PART: u8 = 0xff;
 const CHUNK_BYTES: usize = 256 << 10;
 const RECORD_HEADER_BYTES: usize = 7;
-const MAX_CHUNK_BYTES: usize = CHUNK_BYTES + RECORD_HEADER_BYTES + MAX_KEY_BYTES + MAX_VALUE_BYTES;
+const MAX_CHUNK_BYTES: usize =
+    CHUNK_BYTES + RECORD_HEADER_BYTES + MAX_KEY_BYTES + MAX_VALUE_BYTES + OVERHEAD_BYTES;
 
 /// Writes every record as of one commit, while later commits go on. Flushes `writer`; syncing it is the caller's job.
 pub fn backup(store: &dyn Store, writer: impl Write) -> Result<Totals, StoreError> {
-    let mut backup = BackupWriter::new(writer)?;
+    let mut backup = BackupWriter::new(writer, store.keyring())?;
     let totals = backup.add_store(store, || ())?;
     backup.finish().map(|()| totals)
 }
@@ -37,14 +45,16 @@ pub fn backup(store: &dyn Store, writer: impl Write) -> Result<Totals, StoreErro
 pub struct BackupWriter<W>(ChunkWriter<W>);
 
 impl<W: Write> BackupWriter<W> {
-    pub fn new(mut writer: W) -> Result<Self, StoreError> {
-        writer
-            .write_all(&[MAGIC, &VERSION.to_le_bytes()].concat())
-            .map_err(unwritten)?;
+    /// With `keys`, the backup is encrypted.
+    pub fn new(mut writer: W, keys: Option<&Keyring>) -> Result<Self, StoreError> {
+        let header = header(keys.map(Keyring::current));
+        writer.write_all(&header).map_err(unwritten)?;
         Ok(Self(ChunkWriter {
             writer,
             records: Vec::new(),
             checksum: 0,
+            encryptor: keys.map(Encryptor::new).transpose()?,
+            last_tag: [0; TAG_BYTES],
         }))
     }
 
@@ -94,6 +104,11 @@ impl<W: Write> BackupWriter<W> {
     }
 }
 
+fn header(key: Option<KeyId>) -> Vec<u8> {
+    let version = key.map_or(PLAIN_VERSION, |_| ENCRYPTED_VERSION);
+    [MAGIC, &version.to_le_bytes(), &KeyId::join(key)].concat()
+}
+
 fn unwritten(cause: io::Error) -> StoreError {
     StoreError::BackupIo {
         action: "write",
@@ -110,6 +125,8 @@ pub fn restore(reader: impl Read, store: &dyn Store) -> Result<Totals, StoreErro
 }
 
 /// Fills an empty store from a backup. Until this succeeds, the store fails [`ensure_whole`] and will not open again.
+///
+/// An encrypted backup is read with the store's keys.
 pub fn restore_with_files(
     reader: impl Read,
     store: &dyn Store,
@@ -117,7 +134,7 @@ pub fn restore_with_files(
 ) -> Result<Totals, StoreError> {
     let mut import = Import::begin(store)?;
     let totals = read(
-        reader,
+        ChunkReader::open(reader)?.decrypting(store.keyring())?,
         |table, key, value| import.put(table, key, value),
         take_file,
     )?;
@@ -125,23 +142,51 @@ pub fn restore_with_files(
 }
 
 /// Reads a backup to its end. The totals count the parts of files too.
-pub fn verify_backup(reader: impl Read) -> Result<Totals, StoreError> {
-    read(reader, |_, _, _| Ok(()), &mut |_, _| Ok(()))
+pub fn verify_backup(reader: impl Read, keys: Option<&Keyring>) -> Result<Totals, StoreError> {
+    count(ChunkReader::open(reader)?.decrypting(keys)?)
+}
+
+/// What can be told of a backup without a key.
+#[derive(Debug, PartialEq, Eq)]
+pub enum BackupContents {
+    Plain(Totals),
+    Encrypted { key: KeyId, bytes: u64 },
+}
+
+/// Reads a backup to its end, but decrypts nothing.
+pub fn verify_backup_checksums(reader: impl Read) -> Result<BackupContents, StoreError> {
+    let mut chunks = ChunkReader::open(reader)?;
+    let Some(key) = chunks.key else {
+        return count(chunks).map(BackupContents::Plain);
+    };
+    while chunks.next_chunk()?.is_some() {}
+    let bytes = chunks.position as u64;
+    Ok(BackupContents::Encrypted { key, bytes })
+}
+
+/// Refuses keys that cannot read the backup, before anything is made for it. Gives the whole backup to read again.
+pub fn check_backup_key<R: Read>(
+    reader: R,
+    keys: Option<&Keyring>,
+) -> Result<impl Read + use<R>, StoreError> {
+    let chunks = ChunkReader::open(reader)?.decrypting(keys)?;
+    Ok(Read::chain(
+        io::Cursor::new(header(chunks.key)),
+        chunks.reader,
+    ))
+}
+
+fn count(chunks: ChunkReader<impl Read>) -> Result<Totals, StoreError> {
+    read(chunks, |_, _, _| Ok(()), &mut |_, _| Ok(()))
 }
 
 fn read(
-    reader: impl Read,
+    mut chunks: ChunkReader<impl Read>,
     mut take: impl FnMut(Table, &[u8], Bytes) -> Result<(), StoreError>,
     take_file: &mut FileVisitor<'_>,
 ) -> Result<Totals, StoreError> {
-    let mut chunks = ChunkReader {
-        reader,
-        position: 0,
-        checksum: 0,
-    };
-    chunks.check_header()?;
     let mut totals = Totals::default();
-    while let Some(mut records) = chunks.next_chunk()? {
+    while let Some(mut records) = chunks.next_records()? {
         let malformed = || {
             bad(format!(
                 "a record before byte {} is malformed",
@@ -156,12 +201,6 @@ fn read(
                 None => take_file(file_name(kind, &key).ok_or_else(malformed)?, &value)?,
             }
         }
-    }
-    if !chunks.take_up_to(1)?.is_empty() {
-        return Err(bad(format!(
-            "other data follows its end at byte {}",
-            chunks.position - 1
-        )));
     }
     Ok(totals)
 }
@@ -179,6 +218,8 @@ struct ChunkWriter<W> {
     writer: W,
     records: Vec<u8>,
     checksum: u64,
+    encryptor: Option<Encryptor>,
+    last_tag: [u8; TAG_BYTES],
 }
 
 impl<W: Write> ChunkWriter<W> {
@@ -198,11 +239,19 @@ impl<W: Write> ChunkWriter<W> {
         if !self.records.is_empty() {
             self.write_chunk()?;
         }
+        if self.encryptor.is_some() {
+            self.write_chunk()?;
+            self.encryptor = None;
+        }
         self.write_chunk()?;
         self.writer.flush()
     }
 
     fn write_chunk(&mut self) -> io::Result<()> {
+        if let Some(encryptor) = &mut self.encryptor {
+            self.records = encryptor.encrypt(&self.last_tag, &self.records);
+            self.last_tag = self.records.last_chunk().copied().unwrap_or_default();
+        }
         self.checksum = xxh3_64_with_seed(&self.records, self.checksum);
         self.writer
             .write_all(&(self.records.len() as u32).to_le_bytes())?;
@@ -216,22 +265,68 @@ struct ChunkReader<R> {
     reader: R,
     position: usize,
     checksum: u64,
+    key: Option<KeyId>,
+    decryptor: Option<Decryptor>,
+    last_tag: [u8; TAG_BYTES],
 }
 
 impl<R: Read> ChunkReader<R> {
-    fn check_header(&mut self) -> Result<(), StoreError> {
-        if self.take_up_to(MAGIC.len())? != MAGIC {
+    /// Reads the header.
+    fn open(reader: R) -> Result<Self, StoreError> {
+        let mut chunks = Self {
+            reader,
+            position: 0,
+            checksum: 0,
+            key: None,
+            decryptor: None,
+            last_tag: [0; TAG_BYTES],
+        };
+        if chunks.take_up_to(MAGIC.len())? != MAGIC {
             return Err(bad("it does not begin as a fanwise backup does".into()));
         }
-        match self.take(4)?.get_u32_le() {
-            VERSION => Ok(()),
-            found => Err(bad(format!(
-                "it has format version {found}, but this fanwise reads version {VERSION}"
-            ))),
+        match chunks.take(4)?.get_u32_le() {
+            PLAIN_VERSION => {}
+            ENCRYPTED_VERSION => chunks.key = KeyId::of(&chunks.take(size_of::<KeyId>())?),
+            found => {
+                return Err(bad(format!(
+                    "it has format version {found}, but this fanwise reads up to version {ENCRYPTED_VERSION}"
+                )));
+            }
         }
+        Ok(chunks)
     }
 
-    /// The records of the next chunk, or `None` at the end mark.
+    fn decrypting(mut self, keys: Option<&Keyring>) -> Result<Self, StoreError> {
+        if let Some(needed) = self.key {
+            let keys = keys.ok_or_else(|| StoreError::NoKey {
+                store: "the backup".into(),
+            })?;
+            keys.require([needed])?;
+            self.decryptor = Some(Decryptor::new(keys));
+        }
+        Ok(self)
+    }
+
+    /// The records of the next chunk, decrypted, or `None` at the end.
+    fn next_records(&mut self) -> Result<Option<Bytes>, StoreError> {
+        let (start, chunk) = (self.position, self.next_chunk()?);
+        let Some(decryptor) = &mut self.decryptor else {
+            return Ok(chunk);
+        };
+        let forged = || bad(format!("the chunk at byte {start} fails to decrypt"));
+        let mut chunk = Vec::from(chunk.ok_or_else(forged)?);
+        let tag = chunk.last_chunk().copied().ok_or_else(forged)?;
+        let records = decryptor
+            .decrypt(&self.last_tag, &mut chunk)?
+            .ok_or_else(forged)?;
+        self.last_tag = tag;
+        if records.is_empty() {
+            return self.next_chunk()?.map_or(Ok(None), |_| Err(forged()));
+        }
+        Ok(Some(Bytes::from(chunk).slice(records)))
+    }
+
+    /// The next chunk as it is stored, or `None` at the end mark.
     fn next_chunk(&mut self) -> Result<Option<Bytes>, StoreError> {
         let start = self.position;
         let damaged = || bad(format!("the chunk at byte {start} is damaged"));
@@ -243,6 +338,12 @@ impl<R: Read> ChunkReader<R> {
         self.checksum = xxh3_64_with_seed(&records, self.checksum);
         if self.take(8)?.get_u64_le() != self.checksum {
             return Err(damaged());
+        }
+        if length == 0 && !self.take_up_to(1)?.is_empty() {
+            return Err(bad(format!(
+                "other data follows its end at byte {}",
+                self.position - 1
+            )));
         }
         Ok((length > 0).then_some(records))
     }

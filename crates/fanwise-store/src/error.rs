@@ -3,6 +3,8 @@
 use std::io;
 use std::path::{Path, PathBuf};
 
+use crate::KeyId;
+
 /// A failure to open, read or change a store.
 #[derive(Debug, thiserror::Error)]
 #[non_exhaustive]
@@ -59,6 +61,18 @@ pub enum StoreError {
         action: &'static str,
         cause: io::Error,
     },
+
+    #[error("cannot use the encryption key file {}: {detail}", file.display())]
+    BadKeyFile { file: PathBuf, detail: String },
+
+    #[error("{} is encrypted; give its key with --encryption-key-file", store.display())]
+    NoKey { store: PathBuf },
+
+    #[error("the data is encrypted with the key {needed}, which {} does not hold", file.display())]
+    WrongKey { needed: KeyId, file: PathBuf },
+
+    #[error("the disk of {} is too full to encrypt its data; free some space", store.display())]
+    NoRoomToEncrypt { store: PathBuf },
 
     /// A failure of a back end that is not made of local files.
     #[error("{0}")]

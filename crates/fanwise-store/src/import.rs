@@ -37,6 +37,17 @@ pub(crate) fn marks_unfinished(table: Table, key: &[u8]) -> bool {
     table == Table::Index && key == UNFINISHED_KEY
 }
 
+pub(crate) fn is_empty(store: &dyn Store) -> Result<bool, StoreError> {
+    let mut is_empty = true;
+    for table in Table::ALL {
+        store.scan(table, &[], None, &mut |_, _| {
+            is_empty = false;
+            ControlFlow::Break(())
+        })?;
+    }
+    Ok(is_empty)
+}
+
 pub(crate) struct Import<'a> {
     store: &'a dyn Store,
     batch: Batch,
@@ -44,14 +55,7 @@ pub(crate) struct Import<'a> {
 
 impl<'a> Import<'a> {
     pub fn begin(store: &'a dyn Store) -> Result<Self, StoreError> {
-        let mut is_empty = true;
-        for table in Table::ALL {
-            store.scan(table, &[], None, &mut |_, _| {
-                is_empty = false;
-                ControlFlow::Break(())
-            })?;
-        }
-        if !is_empty {
+        if !is_empty(store)? {
             return Err(StoreError::NotEmpty);
         }
         let mut batch = Batch::default();

@@ -5,6 +5,7 @@
 mod backup;
 mod batch;
 mod embedded;
+mod encryption;
 mod error;
 mod import;
 mod memory;
@@ -13,9 +14,15 @@ use std::ops::ControlFlow;
 
 use bytes::Bytes;
 
-pub use backup::{BackupWriter, FileVisitor, backup, restore, restore_with_files, verify_backup};
+pub use backup::{
+    BackupContents, BackupWriter, FileVisitor, backup, check_backup_key, restore,
+    restore_with_files, verify_backup, verify_backup_checksums,
+};
 pub use batch::{Batch, MAX_KEY_BYTES, MAX_VALUE_BYTES, Op};
-pub use embedded::{EmbeddedStore, LostRecord, Report, salvage, verify};
+pub use embedded::{
+    EmbeddedStore, LostRecord, Report, create_folder, open_folder, salvage, verify,
+};
+pub use encryption::{KeyId, KeyUse, Keyring, encrypt};
 pub use error::StoreError;
 pub use import::{Totals, ensure_whole};
 pub use memory::MemoryStore;
@@ -68,6 +75,21 @@ pub trait Store: Send + Sync + 'static {
 
     /// Visits every record as of one commit, by table and then by key, while later commits go on.
     fn snapshot(&self, visit: &mut SnapshotVisitor<'_>) -> Result<(), StoreError>;
+
+    /// Removes what earlier commits overwrote or deleted from the store's files, where it can. It may take long.
+    fn erase_old_values(&self) -> Result<(), StoreError> {
+        Ok(())
+    }
+
+    /// The keys that encrypt the store, and so its backups too.
+    fn keyring(&self) -> Option<&Keyring> {
+        None
+    }
+
+    /// Which keys its values need, if they are encrypted.
+    fn key_use(&self) -> Option<KeyUse> {
+        None
+    }
 
     /// Whether new data should be refused. Commits that drain the store still have room. Cheap to call.
     fn is_nearly_full(&self) -> bool;

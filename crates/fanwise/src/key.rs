@@ -1,4 +1,4 @@
-//! `fanwise key new`: makes an access key and adds it to a configuration file.
+//! `fanwise key new`: makes an access key and adds it to a configuration file. A new file gets an encryption key too.
 
 use std::fs::{OpenOptions, Permissions};
 use std::io::Write;
@@ -10,6 +10,9 @@ use fanwise_access::Key;
 use toml::Value;
 
 use fanwise_server::config::{Config, check_action};
+
+/// Beside the configuration file.
+const ENCRYPTION_KEY_FILE: &str = "fanwise.keys";
 
 #[derive(clap::Subcommand)]
 pub enum Command {
@@ -44,6 +47,10 @@ pub struct New {
         default_value = "*"
     )]
     resources: Vec<String>,
+
+    /// Do not set up encryption at rest, as is done when the file is missing or empty
+    #[arg(long)]
+    no_encryption: bool,
 }
 
 pub fn run(Command::New(new): Command) -> Result<()> {
@@ -52,6 +59,7 @@ pub fn run(Command::New(new): Command) -> Result<()> {
         config: path,
         actions,
         resources,
+        no_encryption,
     } = new;
     let shown = path.display();
     let mut random = [0; 20];
@@ -80,19 +88,39 @@ pub fn run(Command::New(new): Command) -> Result<()> {
     let mut entry = format!(
         "{gap}[keys.{id}]\nsecret = \"{secret}\"\nallow = [{{ actions = {actions}, resources = {resources} }}]\n"
     );
+    let encrypts = old.trim().is_empty() && !no_encryption;
+    if encrypts {
+        entry = format!("[server]\nencryption_key_file = \"{ENCRYPTION_KEY_FILE}\"\n\n{entry}");
+    }
     if old.contains("\r\n") {
         entry = entry.replace('\n', "\r\n");
     }
     Config::parse(&path, old + &entry)
         .context("the file would not be valid with the key at its end")?;
-    file.set_permissions(Permissions::from_mode(0o600))
-        .and_then(|()| file.write_all(entry.as_bytes()))
+    // A file that only its group can read was set up so for the server's user.
+    if file.metadata()?.permissions().mode() & 0o007 != 0 {
+        let private = Permissions::from_mode(0o600);
+        file.set_permissions(private).with_context(cannot_write)?;
+    }
+    let key_file = path.with_file_name(ENCRYPTION_KEY_FILE);
+    // Data may already be encrypted with a file that is there.
+    if encrypts && !key_file.try_exists()? {
+        crate::encryption::add_key(&key_file, false, Some(file.metadata()?))?;
+    }
+    file.write_all(entry.as_bytes())
         .and_then(|()| file.sync_all())
         .with_context(cannot_write)?;
 
     eprintln!(
-        "Added the key {id} to {shown}, which only you can read. Start the server with: fanwise serve --config {shown}"
+        "Added the key {id} to {shown}. Start the server with: fanwise serve --config {shown}"
     );
+    if encrypts {
+        eprintln!(
+            "It will encrypt its data, also any that it has already, with the key in {}. Keep a copy elsewhere: \
+             without it, neither the data nor a backup can be read.",
+            key_file.display()
+        );
+    }
     for prefix in ["AWS", "FANWISE"] {
         writeln!(
             std::io::stdout(),

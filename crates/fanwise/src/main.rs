@@ -5,6 +5,7 @@ mod cluster;
 mod convert;
 mod data;
 mod demo;
+mod encryption;
 mod job;
 mod key;
 mod logging;
@@ -32,6 +33,9 @@ enum Command {
     /// Make access keys
     #[command(subcommand)]
     Key(key::Command),
+    /// Make and rotate the keys that encrypt a server's data
+    #[command(subcommand)]
+    Encryption(encryption::Command),
     /// Run a throw-away server with sample traffic, to try the console
     Demo(demo::Options),
     #[command(flatten)]
@@ -60,6 +64,7 @@ fn main() -> ExitCode {
     let outcome = match Cli::parse().command {
         Command::Serve(options) => serve::run(*options),
         Command::Key(command) => key::run(command),
+        Command::Encryption(command) => encryption::run(command),
         Command::Demo(options) => demo::run(options),
         Command::Admin(command) => admin::run(command),
         Command::Job(options) => job::run(options),

@@ -14,6 +14,7 @@ pub fn run(mut options: Options) -> Result<()> {
         config = Config::read(path)?;
         options = config.options(&CommandLine::new(std::env::args_os().skip(1)))?;
     }
+    options.inherit_socket()?;
     let format = options.log_format;
     // Init scripts share standard output, and may leave their last line unfinished.
     let line = match options.init_dir {

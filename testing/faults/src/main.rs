@@ -10,7 +10,7 @@ mod space;
 
 use std::path::PathBuf;
 
-use anyhow::Result;
+use anyhow::{Result, ensure};
 use clap::{Parser, Subcommand};
 use fastrand::Rng;
 
@@ -24,6 +24,9 @@ struct Options {
     /// Decides the moments and places of the faults
     #[arg(long, default_value_t = 1)]
     seed: u64,
+    /// Gives every server an encryption key
+    #[arg(long)]
+    encrypted: bool,
     #[command(subcommand)]
     trial: Trial,
 }
@@ -55,6 +58,12 @@ async fn main() -> Result<()> {
     let (binary, mut rng) = (Binary::new(options.binary), Rng::with_seed(options.seed));
     let scratch = tempfile::tempdir()?;
     let scratch = scratch.path();
+    let key_file = options.encrypted.then(|| scratch.join("fanwise.keys"));
+    if let Some(file) = &key_file {
+        let made = binary.run(&[&"encryption", &"add-key", file])?;
+        ensure!(made.status.success(), "cannot make {}", file.display());
+    }
+    let binary = binary.with_encryption(key_file);
     match options.trial {
         Trial::Kills { rounds } => crashes::kills(&binary, scratch, rounds, &mut rng).await,
         Trial::PowerCuts { rounds } => {

@@ -72,6 +72,6 @@ pub fn backups(input: &[u8]) {
             assert!(name.is_relative() && name.iter().all(|step| step != ".."));
             Ok(())
         });
-        assert!(restored.is_err() || verify_backup(&*backup).is_ok());
+        assert!(restored.is_err() || verify_backup(&*backup, None).is_ok());
     }
 }

@@ -23,6 +23,7 @@ pub struct Binary {
     /// The program, perhaps behind others that set up its surroundings and then become it.
     words: Vec<PathBuf>,
     config: Option<PathBuf>,
+    encryption_key_file: Option<PathBuf>,
 }
 
 impl Binary {
@@ -30,6 +31,7 @@ impl Binary {
         Self {
             words: vec![path],
             config: None,
+            encryption_key_file: None,
         }
     }
 
@@ -37,6 +39,14 @@ impl Binary {
     pub fn with_config(self, config: Option<&Path>) -> Self {
         Self {
             config: config.map(Into::into),
+            ..self
+        }
+    }
+
+    /// Has its servers and commands encrypt their data.
+    pub fn with_encryption(self, key_file: Option<PathBuf>) -> Self {
+        Self {
+            encryption_key_file: key_file,
             ..self
         }
     }
@@ -49,13 +59,15 @@ impl Binary {
                 .map(PathBuf::from)
                 .chain(self.words.clone())
                 .collect(),
-            config: self.config.clone(),
+            ..self.clone()
         }
     }
 
     fn command(&self) -> Command {
         let mut command = Command::new(&self.words[0]);
         command.args(&self.words[1..]);
+        let key_file = self.encryption_key_file.iter();
+        command.envs(key_file.map(|path| ("FANWISE_ENCRYPTION_KEY_FILE", path)));
         command
     }
 

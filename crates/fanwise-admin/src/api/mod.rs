@@ -2,6 +2,7 @@
 //!
 //! Times are RFC 3339 in UTC. Cursors and positions are opaque.
 
+mod encryption;
 mod jobs;
 mod messages;
 mod resources;
@@ -11,6 +12,7 @@ mod transfer;
 use http::StatusCode;
 use serde::{Deserialize, Serialize};
 
+pub use self::encryption::*;
 pub use self::jobs::*;
 pub use self::messages::*;
 pub use self::resources::*;

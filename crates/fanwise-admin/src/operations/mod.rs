@@ -2,6 +2,7 @@
 
 mod describe;
 mod draft;
+mod encryption;
 mod export;
 mod filters;
 mod peek;

@@ -93,7 +93,9 @@ function subscriptionBranch({ name, queue: id, filter, live }) {
   const target = h(
     "div.card.missing",
     h("div.title", h("strong", name)),
-    h("div.stats.bad", "The queue does not exist"),
+    overview.partial
+      ? h("div.stats", "Not visible to this key")
+      : h("div.stats.bad", "The queue does not exist"),
   );
   return branch({ label, target, after: [] });
 }

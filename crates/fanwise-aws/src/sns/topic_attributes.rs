@@ -9,8 +9,9 @@ use serde_json::{Value, json};
 use super::{Refusal, check_length, is_blank_policy, parse_flag, parse_json, timestamp};
 use crate::access_policy::{self, TOPIC_ACTIONS};
 use crate::arn::Arn;
+use crate::encryption::KMS_KEY;
 use crate::push::{DELIVERY_POLICY, SignatureVersion, TopicPolicy};
-use crate::{Strings, arn};
+use crate::{Config, Strings, arn};
 
 pub const POLICY: &str = "Policy";
 pub const FIFO: &str = "FifoTopic";
@@ -62,8 +63,17 @@ pub fn policy(topic: &Topic) -> String {
     detail(topic, POLICY).map_or_else(default, str::to_owned)
 }
 
-pub fn set(topic: &mut Topic, name: &str, value: &str, now: Time) -> Result<(), Refusal> {
+pub fn set(
+    topic: &mut Topic,
+    name: &str,
+    value: &str,
+    now: Time,
+    config: &Config,
+) -> Result<(), Refusal> {
     check_length(name, value)?;
+    config
+        .check_encryption(name, value)
+        .map_err(|why| format!("{name}: {why}"))?;
     let invalid = |expected: &str| format!("{name}: Invalid value [{value}]. {expected}");
     let one_of = |a: &str, b: &str| match value == a || value == b {
         true => Ok(value.to_owned()),
@@ -97,7 +107,7 @@ pub fn set(topic: &mut Topic, name: &str, value: &str, now: Time) -> Result<(), 
         ("DisplayName", _) if value.chars().count() > 100 || value.contains(char::is_control) => {
             return Err(name.into());
         }
-        ("DisplayName" | "KmsMasterKeyId", _) => value.to_owned(),
+        ("DisplayName" | KMS_KEY, _) => value.to_owned(),
         (MESSAGE_SIZE, _) => within(1024, 1_048_576)?,
         (SIGNATURE_VERSION, _) => one_of("1", "2")?,
         ("TracingConfig", _) => one_of("PassThrough", "Active")?,

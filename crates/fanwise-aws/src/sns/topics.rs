@@ -66,7 +66,7 @@ impl Aws {
                     },
                 };
                 for (name, value) in &given {
-                    topic_attributes::set(&mut topic, name, value, edit.now())
+                    topic_attributes::set(&mut topic, name, value, edit.now(), &self.config)
                         .map_err(refused_among_attributes)?;
                 }
                 self.check_policy(Service::Sns, &topic.meta)?;
@@ -146,13 +146,10 @@ impl Aws {
         let now = self.engine.now();
         self.engine
             .catalog(|catalog| {
-                Ok(Attributes {
-                    attributes: topic_attributes::describe(
-                        find(catalog, &input.topic_arn)?,
-                        catalog,
-                        now,
-                    ),
-                })
+                let topic = find(catalog, &input.topic_arn)?;
+                let mut attributes = topic_attributes::describe(topic, catalog, now);
+                self.config.report_encryption(&mut attributes);
+                Ok(Attributes { attributes })
             })
             .await?
     }
@@ -163,8 +160,14 @@ impl Aws {
         input: SetTopicAttributes,
     ) -> Result<()> {
         self.edit_topic(call, &input.topic_arn, |topic, now| {
-            topic_attributes::set(topic, &input.attribute_name, &input.attribute_value, now)
-                .map_err(Error::invalid)
+            topic_attributes::set(
+                topic,
+                &input.attribute_name,
+                &input.attribute_value,
+                now,
+                &self.config,
+            )
+            .map_err(Error::invalid)
         })
         .await
     }

@@ -8,15 +8,13 @@ use fanwise_model::{Catalog, DedupScope, Depth, Millis, Ordering, Queue};
 
 use super::redrive;
 use crate::access_policy;
+use crate::encryption::{KMS_KEY, KMS_REUSE, MANAGED_SSE};
 use crate::setting::{VALUE_BYTES_MAX, parse_bool};
-use crate::{Code, Error, Result, Strings};
+use crate::{Code, Config, Error, Result, Strings};
 
 pub const MESSAGE_BYTES_MAX: usize = 1_048_576;
 pub const POLICY: &str = "Policy";
 const CONTENT_DEDUP: &str = "ContentBasedDeduplication";
-const KMS_KEY: &str = "KmsMasterKeyId";
-const KMS_REUSE: &str = "KmsDataKeyReusePeriodSeconds";
-const MANAGED_SSE: &str = "SqsManagedSseEnabled";
 const MESSAGE_SIZE: &str = "MaximumMessageSize";
 const THROUGHPUT_LIMIT: &str = "FifoThroughputLimit";
 const WAIT: &str = "ReceiveMessageWaitTimeSeconds";
@@ -58,7 +56,11 @@ pub fn invalid(name: &str) -> Error {
     Code::InvalidAttributeValue.because(format!("Invalid value for the parameter {name}."))
 }
 
-pub fn apply(queue: &mut Queue, given: &Strings, catalog: &Catalog) -> Result<()> {
+pub fn apply(queue: &mut Queue, given: &Strings, catalog: &Catalog, config: &Config) -> Result<()> {
+    for (name, value) in given {
+        let checked = config.check_encryption(name, value);
+        checked.map_err(|why| Error::invalid_attribute(name, why))?;
+    }
     let sets_key = given.get(KMS_KEY).is_some_and(|key| !key.is_empty());
     let sets_managed = given.get(MANAGED_SSE).and_then(|text| parse_bool(text)) == Some(true);
     let details = &mut queue.meta.details;
@@ -163,7 +165,7 @@ fn keep(queue: &mut Queue, name: &str, value: impl ToString) {
 }
 
 /// Every attribute that the queue has, defaults included.
-pub fn describe(queue: &Queue, depth: Depth) -> Strings {
+pub fn describe(queue: &Queue, depth: Depth, config: &Config) -> Strings {
     let numbers = [
         ("ApproximateNumberOfMessages", depth.visible),
         ("ApproximateNumberOfMessagesDelayed", depth.delayed),
@@ -206,5 +208,6 @@ pub fn describe(queue: &Queue, depth: Depth) -> Strings {
             .map(|it| (redrive::POLICY.into(), redrive::describe_policy(it))),
     );
     all.extend(queue.meta.details.clone());
+    config.report_encryption(&mut all);
     all
 }

@@ -108,11 +108,11 @@ impl Aws {
                     Some(existing) => Queue::clone(existing),
                     None => Queue::new(edit.new_meta(Api::Aws, arn, name), ordering),
                 };
-                attributes::apply(&mut queue, &given, edit.catalog())?;
+                attributes::apply(&mut queue, &given, edit.catalog(), &self.config)?;
                 self.check_policy(Service::Sqs, &queue.meta)?;
                 let queue_url = call.queue_url(&queue);
                 match existing {
-                    Some(existing) => check_unchanged(existing, &queue, &given)?,
+                    Some(existing) => check_unchanged(existing, &queue, &given, &self.config)?,
                     None => {
                         queue.meta.tags = tags;
                         edit.push(Change::PutQueue(queue));
@@ -215,8 +215,8 @@ impl Aws {
         let queue = self
             .stored_queue(&call.queue_arn(&input.queue_url)?)
             .await?;
-        let mut attributes =
-            attributes::describe(&queue, self.engine.queue_stats(queue.meta.id).await?.depth);
+        let depth = self.engine.queue_stats(queue.meta.id).await?.depth;
+        let mut attributes = attributes::describe(&queue, depth, &self.config);
         let names = input.attribute_names.unwrap_or_default();
         let is_known = |name: &str| {
             name == "All" || attributes.contains_key(name) || attributes::OPTIONAL.contains(&name)
@@ -239,7 +239,7 @@ impl Aws {
         redrive::authorize(call, &given)?;
         self.edit_queue(call, &input.queue_url, |queue, catalog, now| {
             queue.meta.modified = now;
-            attributes::apply(queue, &given, catalog)
+            attributes::apply(queue, &given, catalog, &self.config)
         })
         .await
     }
@@ -311,9 +311,14 @@ fn ordering_of(name: &str, given: &Strings) -> Result<Ordering> {
     }
 }
 
-fn check_unchanged(existing: &Queue, wanted: &Queue, given: &Strings) -> Result<()> {
+fn check_unchanged(
+    existing: &Queue,
+    wanted: &Queue,
+    given: &Strings,
+    config: &crate::Config,
+) -> Result<()> {
     let [existing, wanted] =
-        [existing, wanted].map(|queue| attributes::describe(queue, Depth::default()));
+        [existing, wanted].map(|queue| attributes::describe(queue, Depth::default(), config));
     match first_difference(given, &existing, &wanted) {
         Some(name) => Err(Code::QueueNameExists.because(format!(
             "A queue already exists with the same name and a different value for attribute {name}"

@@ -13,7 +13,7 @@ use std::sync::Arc;
 use bytes::Bytes;
 use fanwise_broker::{Secret, ShardId};
 use fanwise_model::Time;
-use fanwise_store::{MemoryStore, Store};
+use fanwise_store::{KeyUse, Keyring, MemoryStore, Store, StoreError};
 use futures_util::future::Either;
 
 pub use self::taps::Tap;
@@ -109,6 +109,17 @@ impl Engine {
         match &self.router {
             Router::Single(shard) => Some(shard.store()),
             Router::Cluster(_) => None,
+        }
+    }
+
+    /// This process's encryption keys, and which keys the data needs, on every node. `None` without encryption.
+    pub async fn encryption(&self) -> Result<Option<(Keyring, KeyUse)>, StoreError> {
+        match &self.router {
+            Router::Single(shard) => {
+                let store = shard.store();
+                Ok(store.keyring().cloned().zip(store.key_use()))
+            }
+            Router::Cluster(node) => node.membership.parts().registry.encryption().await,
         }
     }
 

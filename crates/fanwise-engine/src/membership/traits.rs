@@ -6,7 +6,7 @@ use std::time::Duration;
 use async_trait::async_trait;
 use bytes::Bytes;
 use fanwise_broker::ShardId;
-use fanwise_store::{Store, StoreError};
+use fanwise_store::{KeyUse, Keyring, Store, StoreError};
 use futures_util::future::BoxFuture;
 use tokio::sync::oneshot;
 
@@ -74,6 +74,11 @@ pub trait Registry: Send + Sync + 'static {
 
     /// Fails unless this node reaches the stores that lie apart from the registry.
     async fn probe(&self) -> Result<(), StoreError>;
+
+    /// This node's encryption keys, and which keys the cluster's data and members need. `None` without encryption.
+    async fn encryption(&self) -> Result<Option<(Keyring, KeyUse)>, StoreError> {
+        Ok(None)
+    }
 
     /// Removes the members that are older than [`super::LEASE`], which frees their shards.
     async fn evict(&self) -> Result<(), StoreError>;

@@ -51,7 +51,7 @@ const FILES_RESERVED: u64 = 512;
 /// How long a stop waits for requests that are under way.
 const STOP_TIME_MAX: Duration = Duration::from_secs(5);
 
-/// How long a node that stops still serves its open connections, so that a balancer's request meets no closing one.
+/// How long a server that has a successor still serves its open connections, so that a request meets no closing one.
 const LINGER_TIME_MAX: Duration = Duration::from_millis(1500);
 
 pub async fn resolve(address: &str) -> Result<SocketAddr> {
@@ -148,13 +148,20 @@ impl HttpServer {
     }
 
     /// Serves until `stop` resolves, then lets the requests that are under way finish.
-    pub async fn serve(self, listener: TcpListener, stop: impl Future<Output = ()>) {
+    ///
+    /// An inherited listener stays open for the next process, so that a restart need fail no request.
+    pub async fn serve(
+        self,
+        listener: TcpListener,
+        is_inherited: bool,
+        stop: impl Future<Output = ()>,
+    ) {
         let (server, connections) = (Arc::new(self), GracefulShutdown::new());
         tokio::select! {
             () = server.clone().accept(listener, &connections) => {}
             () = stop => {}
         }
-        if server.peers.is_some() {
+        if server.peers.is_some() || is_inherited {
             server.is_lingering.store(true, Relaxed);
             let all_closed = async {
                 while connections.count() > 0 {

@@ -7,7 +7,7 @@ use fanwise_aws::Config;
 use http::Uri;
 use http::uri::Authority;
 
-use super::access::AccessOptions;
+use super::Options;
 
 #[derive(clap::Args)]
 #[command(next_help_heading = "SNS and SQS")]
@@ -43,7 +43,7 @@ impl AwsOptions {
             .authority
     }
 
-    pub fn config(&self, own_url: &str, access: &AccessOptions, has_keys: bool) -> Config {
+    pub fn config(&self, own_url: &str, options: &Options, has_keys: bool) -> Config {
         Config {
             account: self.account.clone(),
             region: self.region.clone(),
@@ -51,7 +51,8 @@ impl AwsOptions {
             sign_queue_envelopes: self.sign_queue_envelopes,
             allow_repeated_purge: self.allow_repeated_purge,
             has_keys,
-            push_hosts: Arc::new(access.push_hosts.clone().into()),
+            refuses_encryption: options.refuses_encryption(has_keys),
+            push_hosts: Arc::new(options.access.push_hosts.clone().into()),
         }
     }
 }

@@ -5,6 +5,7 @@ use std::net::SocketAddr;
 use anyhow::{Context, Result, ensure};
 use fanwise_engine::{Engine, Limits};
 use fanwise_postgres::{Cluster, PeerListener};
+use fanwise_store::Keyring;
 use tracing::info;
 
 #[derive(clap::Args)]
@@ -38,6 +39,7 @@ impl ClusterOptions {
         &self,
         listening: SocketAddr,
         limits: Limits,
+        keys: Option<Keyring>,
     ) -> Result<(Engine, PeerListener)> {
         ensure!(
             self.advertise.is_some() || !listening.ip().is_unspecified(),
@@ -50,7 +52,7 @@ impl ClusterOptions {
             address.rsplit_once(':').is_some_and(has_port),
             "--advertise {address} is no HOST:PORT"
         );
-        let cluster = Cluster::new(&self.store)?;
+        let cluster = Cluster::with_keys(&self.store, keys)?;
         if !self.allow_unsafe_store {
             cluster
                 .check_durability()

@@ -10,8 +10,9 @@ use std::collections::BTreeMap;
 use std::ffi::OsString;
 use std::path::PathBuf;
 
-use anyhow::Result;
+use anyhow::{Result, ensure};
 use clap::builder::FalseyValueParser;
+use fanwise_store::Keyring;
 use tracing::Level;
 
 use crate::config::Config;
@@ -60,7 +61,11 @@ pub struct Options {
     #[arg(long, env = "FANWISE_MEMORY", conflicts_with = "data", value_parser = FalseyValueParser::new())]
     pub memory: bool,
 
-    /// The address for every API
+    /// Encrypt all data and backups with the first key of this file: 32 random bytes as base64, a key a line
+    #[arg(long, env = "FANWISE_ENCRYPTION_KEY_FILE", value_name = "FILE")]
+    pub encryption_key_file: Option<PathBuf>,
+
+    /// The address for every API. A socket from systemd wins over it
     #[arg(
         long,
         env = "FANWISE_LISTEN",
@@ -68,6 +73,9 @@ pub struct Options {
         default_value = "127.0.0.1:4566"
     )]
     pub listen: String,
+
+    #[arg(skip)]
+    pub socket: Option<std::net::TcpListener>,
 
     /// Once serving, run this folder's executables in order of name, with AWS_ENDPOINT_URL set
     #[arg(long, env = "FANWISE_INIT_DIR", value_name = "DIR")]
@@ -116,6 +124,29 @@ pub struct Options {
 }
 
 impl Options {
+    /// A server without access keys is for development, where it accepts a production system's settings as they are.
+    pub(crate) fn refuses_encryption(&self, has_keys: bool) -> bool {
+        has_keys && self.encryption_key_file.is_none()
+    }
+
+    pub(crate) fn encryption_keys(&self) -> Result<Option<Keyring>> {
+        let Some(file) = &self.encryption_key_file else {
+            return Ok(None);
+        };
+        let keys = Keyring::read(file)?;
+        let uses_folder = !self.memory && !self.cluster.is_wanted();
+        if let (true, Ok(file), Ok(data)) =
+            (uses_folder, file.canonicalize(), self.data.canonicalize())
+        {
+            ensure!(
+                !file.starts_with(data),
+                "{} is inside the data folder, so every copy of the data would hold its key; move it out",
+                file.display()
+            );
+        }
+        Ok(Some(keys))
+    }
+
     /// Parses flags as `fanwise serve` does, but reads no `FANWISE_*` variable, which might lead to real data.
     pub fn from_flags(flags: impl IntoIterator<Item: Into<OsString> + Clone>) -> Result<Self> {
         let arguments = ["serve".into()]

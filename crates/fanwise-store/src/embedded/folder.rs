@@ -50,6 +50,8 @@ pub struct Folder {
     pub dir: PathBuf,
     /// Random, and fixed when the store is made. Zero until the format file has been read.
     pub store_id: u64,
+    /// What the format file said when the folder was opened.
+    pub is_encrypted: bool,
     handle: File,
     open_segments: Mutex<VecDeque<Arc<DataFile>>>,
 }
@@ -84,6 +86,7 @@ impl Folder {
                     return Ok(Self {
                         dir: dir.into(),
                         store_id: 0,
+                        is_encrypted: false,
                         handle,
                         open_segments: Mutex::default(),
                     });

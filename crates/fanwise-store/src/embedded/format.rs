@@ -12,7 +12,9 @@ use super::state::State;
 use super::sync_mark::SyncMark;
 use crate::StoreError;
 
-const VERSION: u32 = 1;
+const PLAIN_VERSION: u32 = 1;
+/// The files are the same, but a fanwise that knows no encryption must not take their values for plain text.
+const ENCRYPTED_VERSION: u32 = 2;
 /// Every version's format file begins with this and its number.
 const TITLE: &str = "fanwise data folder, format ";
 /// What file systems and file managers put in a folder that its owner would call empty.
@@ -50,34 +52,34 @@ pub fn holds_store(folder: &Folder) -> Result<bool, StoreError> {
     })
 }
 
-/// Checks the version and returns the store's id.
-pub fn read_store_id(folder: &Folder) -> Result<u64, StoreError> {
+/// Checks the version. Returns the store's id, and whether it is encrypted.
+pub fn read(folder: &Folder) -> Result<(u64, bool), StoreError> {
     let path = folder.dir.join(FORMAT);
     let text = read_text(folder)?;
     let mut lines = text.lines();
     let version = lines
         .next()
         .and_then(|line| line.strip_prefix(TITLE)?.parse().ok());
-    if let Some(found) = version.filter(|found| *found > VERSION) {
+    if let Some(found) = version.filter(|found| *found > ENCRYPTED_VERSION) {
         return Err(StoreError::NewerFormat {
             path,
             found,
-            supported: VERSION,
+            supported: ENCRYPTED_VERSION,
         });
     }
+    let is_encrypted = version == Some(ENCRYPTED_VERSION);
     lines
         .next()
         .and_then(|line| u64::from_str_radix(line.split(' ').nth(1)?, 16).ok())
-        .filter(|store_id| text == text_for(*store_id))
+        .filter(|store_id| text == text_for(*store_id, is_encrypted))
+        .map(|store_id| (store_id, is_encrypted))
         .ok_or_else(|| StoreError::damaged(path, "it fails its checksum"))
 }
 
 /// Makes an empty store. The format file gets its name last, so a crash before then leaves a folder to start over in.
 pub fn create(folder: &mut Folder) -> Result<(), StoreError> {
     folder.store_id = RandomState::new().hash_one(&folder.dir);
-    let format = folder.open(NEW_FORMAT, Access::Create)?;
-    format.write(text_for(folder.store_id).as_bytes(), 0)?;
-    format.sync()?;
+    write_new(folder, false)?;
     folder.sync()?;
 
     SyncMark::create(folder)?;
@@ -89,13 +91,30 @@ pub fn create(folder: &mut Folder) -> Result<(), StoreError> {
     folder.sync()
 }
 
+pub fn mark_encrypted(folder: &Folder) -> Result<(), StoreError> {
+    write_new(folder, true)?;
+    folder.rename(NEW_FORMAT, FORMAT)?;
+    folder.sync()
+}
+
+fn write_new(folder: &Folder, is_encrypted: bool) -> Result<(), StoreError> {
+    let format = folder.open(NEW_FORMAT, Access::Create)?;
+    format.write(text_for(folder.store_id, is_encrypted).as_bytes(), 0)?;
+    format.sync()
+}
+
 fn read_text(folder: &Folder) -> Result<String, StoreError> {
     Ok(String::from_utf8_lossy(&folder.open(FORMAT, Access::Read)?.read_start(4096)?).into_owned())
 }
 
-fn text_for(store_id: u64) -> String {
+fn text_for(store_id: u64, is_encrypted: bool) -> String {
+    let version = if is_encrypted {
+        ENCRYPTED_VERSION
+    } else {
+        PLAIN_VERSION
+    };
     format!(
-        "{TITLE}{VERSION}\nid {store_id:016x} {:016x}\n",
+        "{TITLE}{version}\nid {store_id:016x} {:016x}\n",
         xxh3_64(&store_id.to_le_bytes())
     )
 }

@@ -7,9 +7,10 @@ use bytes::Bytes;
 use super::folder::Folder;
 use super::frame::split_key;
 use super::values::{self, GO_ON};
-use super::{format, recovery};
+use super::{encrypted, format, recovery};
+use crate::encryption::{Decryptor, record_context};
 use crate::import::{Import, marks_unfinished};
-use crate::{Store, StoreError, Table, Totals};
+use crate::{KeyUse, Keyring, Store, StoreError, Table, Totals};
 
 /// A lost file can take millions of records with it; past this many they are only counted.
 const MAX_LISTED_RECORDS: usize = 1000;
@@ -45,23 +46,25 @@ impl Report {
 }
 
 /// Reads every record of the store in `dir`, which must not be in use, and reports what is damaged.
-pub fn verify(dir: &Path) -> Result<Report, StoreError> {
-    read_records(dir, |_, _, _| Ok(()))
+pub fn verify(dir: &Path, keys: Option<&Keyring>) -> Result<Report, StoreError> {
+    read_records(dir, keys, |_, _, _| Ok(()))
 }
 
 /// Copies every readable record of the store in `dir` into an empty store, and reports what was not readable.
+///
+/// An encrypted folder is read with the new store's keys.
 pub fn salvage(dir: &Path, new_store: &dyn Store) -> Result<Report, StoreError> {
     let mut import = Import::begin(new_store)?;
-    let copy =
-        |table, key: &[u8], value: &[u8]| import.put(table, key, Bytes::copy_from_slice(value));
-    let report = read_records(dir, copy)?;
+    let copy = |table, key: &[u8], value| import.put(table, key, value);
+    let report = read_records(dir, new_store.keyring(), copy)?;
     import.finish()?;
     Ok(report)
 }
 
 fn read_records(
     dir: &Path,
-    mut take: impl FnMut(Table, &[u8], &[u8]) -> Result<(), StoreError>,
+    keys: Option<&Keyring>,
+    mut take: impl FnMut(Table, &[u8], Bytes) -> Result<(), StoreError>,
 ) -> Result<Report, StoreError> {
     let mut folder = Folder::lock(dir)?;
     if !format::holds_store(&folder)? {
@@ -72,14 +75,38 @@ fn read_records(
         report.faults.push(fault);
         Ok(())
     })?;
+    let key_use = match encrypted::check_keys(&folder, &state, keys) {
+        // The record of the keys is reported with the others below. Each value names its own key.
+        Err(StoreError::Damaged { .. }) => Some(KeyUse::default()),
+        checked => checked?,
+    };
+    // After a fault, a record that is missing or out of date must not let ciphertext pass for plain text.
+    let has_plain_text =
+        report.faults.is_empty() && key_use.as_ref().is_some_and(|it| it.has_plain_text);
+    let mut decryptor = key_use.and(keys).map(Decryptor::new);
+    let mut decrypt = |table, key: &[u8], value: &[u8]| {
+        let (context, as_it_is) = (record_context(0, table, key), || {
+            Bytes::copy_from_slice(value)
+        });
+        match &mut decryptor {
+            None => Ok(as_it_is()),
+            Some(it) if has_plain_text => Ok(it.attempt(&context, value).unwrap_or_else(as_it_is)),
+            Some(it) => it.require(dir, &context, value.into()),
+        }
+    };
     let visit = |key: &[u8], _, value: Result<&[u8], StoreError>| {
         let (table, key) = split_key(key);
-        match value {
+        if KeyUse::is_record(table, key) {
+            report.faults.extend(value.err());
+            return GO_ON;
+        }
+        match value.and_then(|it| decrypt(table, key, it)) {
             _ if marks_unfinished(table, key) => report.faults.push(StoreError::Unfinished),
             Ok(value) => {
-                report.readable.add(key, value);
+                report.readable.add(key, &value);
                 take(table, key, value)?;
             }
+            Err(wrong @ StoreError::WrongKey { .. }) => return Err(wrong),
             Err(cause) => {
                 report.lost_count += 1;
                 if report.lost.len() < MAX_LISTED_RECORDS {

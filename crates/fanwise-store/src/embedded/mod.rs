@@ -3,6 +3,7 @@
 //! `docs/storage.md` describes the files and why they are safe.
 
 mod checkpoint;
+mod encrypted;
 mod file;
 mod folder;
 mod format;
@@ -28,6 +29,7 @@ use std::thread::{self, JoinHandle};
 use bytes::Bytes;
 use parking_lot::{Mutex, RwLock};
 
+pub use self::encrypted::{create_folder, open_folder};
 use self::folder::{Folder, NEW_CHECKPOINT, segment_name};
 use self::frame::{full_key, split_key};
 pub use self::inspect::{LostRecord, Report, salvage, verify};
@@ -40,7 +42,7 @@ use self::upkeep::{Upkeep, Wakeup};
 use self::values::{GO_ON, MAX_STEP_BYTES, MAX_STEP_ENTRIES};
 use crate::error::IoContext;
 use crate::import::marks_unfinished;
-use crate::{Batch, ScanVisitor, SnapshotVisitor, Store, StoreError, Table};
+use crate::{Batch, Keyring, ScanVisitor, SnapshotVisitor, Store, StoreError, Table};
 
 /// A scan reads this many records first and then twice as many each time, since its visitor may want only a few.
 const FIRST_STEP_ENTRIES: usize = 16;
@@ -80,12 +82,22 @@ impl EmbeddedStore {
         dir: &Path,
         segment_bytes: Option<u64>,
     ) -> Result<Self, StoreError> {
+        Self::open_with(dir, segment_bytes, None)
+    }
+
+    /// Also opens a folder that `keys` encrypt. Its values show as they are stored until [`encrypt`](Self::encrypt).
+    pub fn open_with(
+        dir: &Path,
+        segment_bytes: Option<u64>,
+        keys: Option<&Keyring>,
+    ) -> Result<Self, StoreError> {
         Folder::make(dir)?;
         let mut folder = Folder::lock(dir)?;
         if !format::holds_store(&folder)? {
             format::create(&mut folder)?;
         }
         let mut state = recovery::recover(&mut folder, &mut Err)?;
+        encrypted::check_keys(&folder, &state, keys)?;
         check_index(&folder, &mut state)?;
 
         // A killed process may have renamed a checkpoint without syncing, and files are about to go on its word.
@@ -329,6 +341,10 @@ impl Store for EmbeddedStore {
             Ok(visit(table, key, value?))
         };
         values::read_leaves(&self.shared.folder, &view.leaves, |_, _| true, visit)
+    }
+
+    fn erase_old_values(&self) -> Result<(), StoreError> {
+        upkeep::erase_old_values(&self.shared)
     }
 
     fn is_nearly_full(&self) -> bool {

@@ -40,13 +40,13 @@ pub fn recover(folder: &mut Folder, on_fault: &mut OnFault<'_>) -> Result<State,
     Ok(recovery.state)
 }
 
-/// Sets the folder's store id, and returns the last commit known to have been synced.
+/// Notes in the folder what its format file says, and returns the last commit known to have been synced.
 fn identify(folder: &mut Folder, on_fault: &mut OnFault<'_>) -> Result<u64, StoreError> {
     let last_synced = SyncMark::read(folder);
-    folder.store_id = match (format::read_store_id(folder), &last_synced) {
-        (Ok(store_id), _) => store_id,
+    (folder.store_id, folder.is_encrypted) = match (format::read(folder), &last_synced) {
+        (Ok(format), _) => format,
         (Err(fault @ StoreError::Damaged { .. }), Ok(last_synced)) => {
-            on_fault(fault).map(|()| last_synced.store_id)?
+            on_fault(fault).map(|()| (last_synced.store_id, false))?
         }
         (Err(error), _) => return Err(error),
     };

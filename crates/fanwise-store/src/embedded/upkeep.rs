@@ -8,7 +8,7 @@ use parking_lot::{Condvar, Mutex};
 
 use super::folder::{is_log, segment_name};
 use super::plan::{Pace, Situation};
-use super::state::{LogAmount, Segment};
+use super::state::{LogAmount, Segment, active_log};
 use super::{Shared, checkpoint, pack};
 use crate::StoreError;
 
@@ -16,6 +16,8 @@ const TICK: Duration = Duration::from_millis(500);
 /// The store counts as idle after this many ticks with no commit.
 const IDLE_TICKS: u32 = 4;
 const MAX_SPARE_LOGS: usize = 8;
+/// Half of what a nearly full disk still has room for.
+const SEGMENTS_ERASED_AT_ONCE: usize = 4;
 
 /// How other threads call on the upkeep thread.
 #[derive(Default)]
@@ -98,8 +100,44 @@ pub fn run(shared: &Shared) {
     }
 }
 
+/// Replaces every segment with a copy of its live records, while commits go on.
+pub fn erase_old_values(shared: &Shared) -> Result<(), StoreError> {
+    let old: Vec<u32> = {
+        let mut upkeep = shared.upkeep.lock();
+        upkeep.is_erasing = true;
+        upkeep.release_files(shared, Pace::Idle);
+        shared.with_log(|log| shared.roll(log))?;
+        let segments = &shared.state.read().segments;
+        let active = active_log(segments);
+        segments
+            .keys()
+            .copied()
+            .filter(|id| *id != active)
+            .collect()
+    };
+    for segments in old.chunks(SEGMENTS_ERASED_AT_ONCE) {
+        let mut upkeep = shared.upkeep.lock();
+        pack::empty_segments(shared, &segments.iter().copied().collect())?;
+        upkeep.write_checkpoint(shared)?;
+        upkeep.release_files(shared, Pace::Idle);
+    }
+    // A backup may still be reading some.
+    loop {
+        let mut upkeep = shared.upkeep.lock();
+        upkeep.release_files(shared, Pace::Idle);
+        if upkeep.retired.is_empty() {
+            upkeep.is_erasing = false;
+            return Ok(());
+        }
+        drop(upkeep);
+        std::thread::sleep(TICK);
+    }
+}
+
 #[derive(Default)]
 pub struct Upkeep {
+    /// No log's file is reused meanwhile, since it would keep old values beyond its new end.
+    is_erasing: bool,
     earlier_live_bytes: BTreeMap<u32, u64>,
     checkpointed: LogAmount,
     /// Empty segments that the checkpoint on disk may still need.
@@ -189,7 +227,7 @@ impl Upkeep {
             .extract_if(.., |(_, segment)| segment.pin.is_last())
         {
             shared.folder.close_segment(id);
-            if is_log(id) {
+            if is_log(id) && !self.is_erasing {
                 shared.spare_logs.lock().push(id)
             } else {
                 unwanted.push(id)

@@ -82,7 +82,7 @@ fn an_interrupted_restore_does_not_open_verify_or_back_up() {
     });
     let dir = folder_of(&files);
     assert!(matches!(refusal(open(dir.path())), StoreError::Unfinished));
-    assert!(!verify(dir.path()).unwrap().is_whole());
+    assert!(!verify(dir.path(), None).unwrap().is_whole());
 }
 
 #[test]
@@ -128,7 +128,7 @@ fn files_travel_with_the_store_and_cannot_name_a_place_outside_their_folder() {
     std::fs::write(&source, &contents).unwrap();
     let restored = |name: &str| {
         let mut bytes = Vec::new();
-        let mut writer = fanwise_store::BackupWriter::new(&mut bytes).unwrap();
+        let mut writer = fanwise_store::BackupWriter::new(&mut bytes, None).unwrap();
         writer.add_store(&MemoryStore::default(), || ()).unwrap();
         writer.add_file(name.as_ref(), &source).unwrap();
         writer.finish().unwrap();

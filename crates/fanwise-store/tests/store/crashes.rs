@@ -20,7 +20,7 @@ fn restarts_and_compactions_keep_every_record() {
             }
         }
     }
-    assert!(verify(dir.path()).unwrap().is_whole());
+    assert!(verify(dir.path(), None).unwrap().is_whole());
 }
 
 #[test]
@@ -49,7 +49,7 @@ fn a_torn_last_commit_is_dropped_whole_and_the_store_goes_on() {
         // The sync never returned, so the sync mark is still the earlier one.
         before.insert(name, log);
         assert!(
-            verify(folder_of(&before).path()).unwrap().is_whole(),
+            verify(folder_of(&before).path(), None).unwrap().is_whole(),
             "round {round}"
         );
         before = after_session(&before, |store| {
@@ -66,7 +66,7 @@ fn zeros_written_ahead_of_small_commits_cost_no_commit_of_any_size() {
     let mut files = after_session(&Files::new(), |_| ());
     for _ in 0..8 {
         let dir = folder_of(&files);
-        assert!(verify(dir.path()).unwrap().is_whole());
+        assert!(verify(dir.path(), None).unwrap().is_whole());
         let store = EmbeddedStore::open_with_segment_bytes(dir.path(), Some(8 << 20)).unwrap();
         assert_eq!(contents(&store).unwrap(), model);
         for key in 0..6 {

@@ -8,7 +8,7 @@ use crate::support::*;
 /// Checks every promise on a damaged folder, and says whether it was refused.
 fn is_refused(files: &Files, model: &Model, case: &str) -> bool {
     let dir = folder_of(files);
-    let verified = verify(dir.path());
+    let verified = verify(dir.path(), None);
     let copy = MemoryStore::default();
     if let Ok(report) = salvage(dir.path(), &copy) {
         let saved = contents(&copy).unwrap();

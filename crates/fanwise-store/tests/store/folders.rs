@@ -38,7 +38,10 @@ fn a_folder_in_use_is_refused_until_it_is_closed() {
             .to_string()
             .contains("in use by another fanwise process")
     );
-    assert!(matches!(verify(dir.path()), Err(StoreError::Locked { .. })));
+    assert!(matches!(
+        verify(dir.path(), None),
+        Err(StoreError::Locked { .. })
+    ));
     put(&first, Table::Index, b"key", b"value");
     drop(first);
     assert_eq!(
@@ -69,7 +72,7 @@ fn a_new_disk_counts_as_empty_and_other_files_may_join_a_store() {
     let dir = tempfile::tempdir().unwrap();
     fs::create_dir(dir.path().join("lost+found")).unwrap();
     assert!(matches!(
-        verify(dir.path()),
+        verify(dir.path(), None),
         Err(StoreError::NoStore { .. })
     ));
     drop(open(dir.path()).unwrap());
@@ -80,18 +83,18 @@ fn a_new_disk_counts_as_empty_and_other_files_may_join_a_store() {
 
 #[test]
 fn a_newer_format_is_refused_untouched() {
-    let files = Files::from([("format".into(), b"fanwise data folder, format 2\n".into())]);
+    let files = Files::from([("format".into(), b"fanwise data folder, format 3\n".into())]);
     let dir = folder_of(&files);
     assert!(matches!(
         refusal(open(dir.path())),
         StoreError::NewerFormat {
-            found: 2,
-            supported: 1,
+            found: 3,
+            supported: 2,
             ..
         }
     ));
     assert!(matches!(
-        verify(dir.path()),
+        verify(dir.path(), None),
         Err(StoreError::NewerFormat { .. })
     ));
     assert_eq!(read_files(dir.path()), files);

@@ -5,6 +5,7 @@ mod backups;
 mod contract;
 mod crashes;
 mod damage;
+mod encryption;
 mod folders;
 mod space;
 mod support;
@@ -12,6 +13,10 @@ mod support;
 contract!(in_memory, |check| check(
     &fanwise_store::MemoryStore::default()
 ));
+contract!(encrypted, |check| {
+    let dir = tempfile::tempdir().unwrap();
+    check(&*crate::encryption::open_with(dir.path(), &[1]).unwrap())
+});
 contract!(embedded, |check| {
     let dir = tempfile::tempdir().unwrap();
     check(&crate::support::open(dir.path()).unwrap())

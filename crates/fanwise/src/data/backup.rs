@@ -7,7 +7,8 @@ use std::time::Duration;
 
 use anyhow::{Context, Result, ensure};
 use bytes::{Buf, Bytes};
-use fanwise_store::verify_backup;
+use bytesize::ByteSize;
+use fanwise_store::{BackupContents, verify_backup_checksums};
 use tempfile::NamedTempFile;
 use tokio::runtime::Handle;
 use tokio::task::spawn_blocking;
@@ -59,7 +60,7 @@ pub fn run(Options { file, connection }: Options) -> Result<()> {
 }
 
 fn fetch(connection: &Connection, copy: impl Write + Send + 'static) -> Result<String> {
-    let mut totals = None;
+    let mut contents = None;
     connection.run(async |client| {
         let mut download = Download {
             runtime: Handle::current(),
@@ -67,10 +68,15 @@ fn fetch(connection: &Connection, copy: impl Write + Send + 'static) -> Result<S
             piece: Bytes::new(),
             copy,
         };
-        totals = Some(spawn_blocking(move || verify_backup(&mut download)).await??);
+        contents = Some(spawn_blocking(move || verify_backup_checksums(&mut download)).await??);
         Ok(())
     })?;
-    totals.map(size).context("the backup was cut short")
+    Ok(match contents.context("the backup was cut short")? {
+        BackupContents::Plain(totals) => size(totals),
+        BackupContents::Encrypted { key, bytes } => {
+            format!("{} (encrypted with the key {key})", ByteSize(bytes))
+        }
+    })
 }
 
 /// Reads a response, and writes a copy of all that it reads.

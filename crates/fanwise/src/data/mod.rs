@@ -7,12 +7,27 @@ pub mod verify;
 use std::fs::{self, DirBuilder, File, OpenOptions};
 use std::io::{self, Read};
 use std::os::unix::fs::{DirBuilderExt, OpenOptionsExt};
-use std::path::Path;
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
 
 use anyhow::{Context, Result};
 use bytesize::ByteSize;
 use fanwise_admin::OUTPUTS;
-use fanwise_store::{EmbeddedStore, Totals};
+use fanwise_store::{Keyring, Store, Totals, create_folder};
+
+#[derive(clap::Args)]
+struct KeyFile {
+    /// The keys that the data is encrypted with, if it is. What is written is encrypted with the first
+    #[arg(long, env = "FANWISE_ENCRYPTION_KEY_FILE", value_name = "FILE")]
+    encryption_key_file: Option<PathBuf>,
+}
+
+impl KeyFile {
+    fn read(&self) -> Result<Option<Keyring>> {
+        let file = self.encryption_key_file.as_deref();
+        Ok(file.map(Keyring::read).transpose()?)
+    }
+}
 
 fn is_standard_stream(path: &Path) -> bool {
     path.as_os_str() == "-"
@@ -32,9 +47,13 @@ fn size(totals: Totals) -> String {
 }
 
 /// Fills a new data folder. If that fails, a folder that was made for it goes again.
-fn fill_folder<T>(folder: &Path, fill: impl FnOnce(EmbeddedStore) -> Result<T>) -> Result<T> {
+fn fill_folder<T>(
+    folder: &Path,
+    keys: Option<Keyring>,
+    fill: impl FnOnce(Arc<dyn Store>) -> Result<T>,
+) -> Result<T> {
     let is_new = !folder.try_exists()?;
-    let outcome = fill(EmbeddedStore::open(folder)?);
+    let outcome = fill(create_folder(folder, keys)?);
     if outcome.is_err() && is_new {
         fs::remove_dir_all(folder)
             .with_context(|| format!("cannot remove the unfinished {}", folder.display()))?;

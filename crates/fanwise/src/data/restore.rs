@@ -6,9 +6,9 @@ use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result};
 use fanwise_postgres::Cluster;
-use fanwise_store::{StoreError, restore_with_files};
+use fanwise_store::{StoreError, check_backup_key, restore_with_files};
 
-use super::{create_file, fill_folder, open_backup, size};
+use super::{KeyFile, create_file, fill_folder, open_backup, size};
 
 #[derive(clap::Args)]
 pub struct Options {
@@ -33,11 +33,23 @@ pub struct Options {
     )]
     #[arg(value_delimiter = ' ', hide_env_values = true)]
     store: Vec<String>,
+
+    #[command(flatten)]
+    keys: KeyFile,
 }
 
-pub fn run(Options { file, data, store }: Options) -> Result<()> {
+pub fn run(
+    Options {
+        file,
+        data,
+        store,
+        keys,
+    }: Options,
+) -> Result<()> {
+    let keys = keys.read()?;
+    let backup = check_backup_key(open_backup(&file)?, keys.as_ref())?;
     if !store.is_empty() {
-        let totals = Cluster::new(&store)?.restore(open_backup(&file)?);
+        let totals = Cluster::with_keys(&store, keys)?.restore(backup);
         let totals = totals.context("cannot restore into the cluster")?;
         println!(
             "restored {} into shard 0, leaving out any SQLite files",
@@ -45,7 +57,7 @@ pub fn run(Options { file, data, store }: Options) -> Result<()> {
         );
         return Ok(());
     }
-    let (backup, mut current) = (open_backup(&file)?, None::<(PathBuf, File)>);
+    let mut current = None::<(PathBuf, File)>;
     let mut append = |name: &Path, part: &[u8]| -> io::Result<()> {
         let mut file = match current.take() {
             Some((open, file)) if open == name => file,
@@ -64,8 +76,8 @@ pub fn run(Options { file, data, store }: Options) -> Result<()> {
             cause,
         })
     };
-    let totals = fill_folder(&data, |store| {
-        Ok(restore_with_files(backup, &store, &mut take_file)?)
+    let totals = fill_folder(&data, keys, |store| {
+        Ok(restore_with_files(backup, &*store, &mut take_file)?)
     });
     let totals = totals.with_context(|| format!("cannot restore into {}", data.display()))?;
     println!("restored {} into {}", size(totals), data.display());

@@ -7,9 +7,9 @@ use std::sync::Arc;
 
 use anyhow::{Context, Result, bail, ensure};
 use fanwise_engine::{Engine, Limits, describe_record, repair};
-use fanwise_store::{EmbeddedStore, Report, salvage, verify, verify_backup};
+use fanwise_store::{Report, Store, salvage, verify, verify_backup};
 
-use super::{OUTPUTS, create_file, fill_folder, open_backup, size};
+use super::{KeyFile, OUTPUTS, create_file, fill_folder, open_backup, size};
 
 #[derive(clap::Args)]
 pub struct Options {
@@ -19,10 +19,19 @@ pub struct Options {
     /// Copy all that can be read into this new data folder
     #[arg(long, value_name = "DIR")]
     salvage: Option<PathBuf>,
+
+    #[command(flatten)]
+    keys: KeyFile,
 }
 
-pub fn run(Options { path, salvage }: Options) -> Result<()> {
-    let shown = path.display();
+pub fn run(
+    Options {
+        path,
+        salvage,
+        keys,
+    }: Options,
+) -> Result<()> {
+    let (shown, keys) = (path.display(), keys.read()?);
     if let Some(target) = salvage {
         ensure!(
             path.is_dir(),
@@ -32,12 +41,12 @@ pub fn run(Options { path, salvage }: Options) -> Result<()> {
             !std::path::absolute(&target)?.starts_with(std::path::absolute(&path)?),
             "give --salvage a folder outside {shown}"
         );
-        let salvaged = fill_folder(&target, |store| salvage_into(&path, &target, store));
+        let salvaged = fill_folder(&target, keys, |store| salvage_into(&path, &target, store));
         return salvaged
             .with_context(|| format!("cannot salvage {shown} into {}", target.display()));
     }
     let totals = if path.is_dir() {
-        let report = verify(&path)?;
+        let report = verify(&path, keys.as_ref())?;
         print_damage(&report);
         if !report.is_whole() {
             bail!(
@@ -46,7 +55,7 @@ pub fn run(Options { path, salvage }: Options) -> Result<()> {
         }
         report.readable
     } else {
-        verify_backup(open_backup(&path)?)?
+        verify_backup(open_backup(&path)?, keys.as_ref())?
     };
     println!("{shown} is whole: {}", size(totals));
     Ok(())
@@ -66,8 +75,8 @@ fn print_damage(report: &Report) {
     }
 }
 
-fn salvage_into(source: &Path, target: &Path, store: EmbeddedStore) -> Result<()> {
-    let report = salvage(source, &store)?;
+fn salvage_into(source: &Path, target: &Path, store: Arc<dyn Store>) -> Result<()> {
+    let report = salvage(source, &*store)?;
     print_damage(&report);
     for name in fanwise_outputs::list_files(&source.join(OUTPUTS))? {
         let name = Path::new(OUTPUTS).join(name);
@@ -79,7 +88,7 @@ fn salvage_into(source: &Path, target: &Path, store: EmbeddedStore) -> Result<()
         copy().with_context(|| format!("cannot copy {}", name.display()))?;
     }
     if !report.is_whole() {
-        repair(&store)?.iter().for_each(|loss| println!("{loss}"));
+        repair(&*store)?.iter().for_each(|loss| println!("{loss}"));
         for job in halt_jobs(store)? {
             println!("job {job} is stopped, since its input or state may be affected");
         }
@@ -92,12 +101,12 @@ fn salvage_into(source: &Path, target: &Path, store: EmbeddedStore) -> Result<()
     Ok(())
 }
 
-fn halt_jobs(store: EmbeddedStore) -> Result<Vec<String>> {
+fn halt_jobs(store: Arc<dyn Store>) -> Result<Vec<String>> {
     let runtime = tokio::runtime::Builder::new_current_thread()
         .enable_all()
         .build()?;
     runtime.block_on(async {
-        let engine = Engine::start(Arc::new(store), Limits::default())?;
+        let engine = Engine::start(store, Limits::default())?;
         let reason =
             "the data folder was salvaged; check the job's outputs, then start it with --from";
         let halted = fanwise_jobs::fail_started(&engine, reason).await;

@@ -185,7 +185,7 @@ impl<'a> Declarations<'a> {
         Reconciler {
             config: self.config,
             server,
-            oci: Oci::new(engine.clone()),
+            oci: server.oci.with_engine(engine.clone()),
             engine,
             aws,
             is_real,
