@@ -199,6 +199,8 @@ pub async fn check(server: &Services, file: ConfigFile) -> Result<Changes> {
 /// Tries a file as a new server with no data would, with this process's variables. It opens no port and writes no file.
 pub async fn check_offline(config: Config) -> Result<Changes> {
     let options = Arc::new(config.options(&CommandLine::new(["serve"]))?);
+    (options.encryption_keys())
+        .map_err(|it| config.mistake_in_setting("encryption-key-file", it))?;
     let loaded = Loaded::read(config.into(), options.clone(), &options.aws.account)?;
     let none = Config::default();
     let mut changes = (loaded.config).key_changes(&loaded.keys, &none, &Keys::default());
