@@ -9,6 +9,7 @@ import chart
 import clustered
 import fair_queue
 import jobs
+import kafka
 import messaging
 from harness import BINARY, ROOT
 from rig import Scale, generator
@@ -53,6 +54,7 @@ TABLES: dict[str, Callable[[Scale], str]] = {
     "signatures": signatures,
     "sql": sql,
     "jobs": jobs.jobs,
+    "kafka": kafka.kafka,
     "cluster": clustered.cluster,
 }
 

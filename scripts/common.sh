@@ -27,6 +27,13 @@ need() {
         apt-get -o DPkg::Lock::Timeout=300 -qq install --no-install-recommends "${@:2}" >/dev/null
 }
 
+# What the Kafka client and its OpenSSL are built with.
+need_build_tools() {
+    need c++ g++
+    need make make
+    need pod2man perl
+}
+
 need_postgres() {
     need openssl openssl
     compgen -G '/usr/lib/postgresql/*/bin/initdb' >/dev/null || need initdb postgresql

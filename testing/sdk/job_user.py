@@ -28,9 +28,9 @@ class JobUser:
                 "Failed"
             ]
 
-    def call(self, path, body=None):
+    def call(self, path, body=None, root="/admin/jobs"):
         data = None if body is None else json.dumps(body).encode()
-        url = f"{self.server.endpoint}/admin/jobs{path}"
+        url = f"{self.server.endpoint}{root}{path}"
         request = urllib.request.Request(url, data, {"Content-Type": "application/json"})
         with urllib.request.urlopen(request, timeout=60) as response:
             return json.load(response)

@@ -85,6 +85,7 @@ ADMIN_ROUTES = [
     ("GET", "/admin/jobs/stats", "Describe"),
     ("GET", "/admin/jobs/stats/query", "Describe"),
     ("GET", "/admin/jobs/stats/source", "ApplyJob"),
+    ("POST", "/admin/jobs/stats/files", "ApplyJob"),
     ("POST", "/admin/jobs/stats/start", "RunJob"),
     ("POST", "/admin/jobs/stats/stop", "RunJob"),
     ("POST", "/admin/jobs/orders/skip", "RunJob"),

@@ -87,6 +87,8 @@ routes! { admin, name, request:
     "GET" "/admin/jobs/{job}/query" "fanwise:Describe" =>
         json(JobQuery { query: admin.jobs.query(name)? });
     "GET" "/admin/jobs/{job}/source" "fanwise:ApplyJob" => json(admin.jobs.source(name)?);
+    "POST" "/admin/jobs/{job}/files" "fanwise:ApplyJob" =>
+        admin.jobs.upload(name, body(request)?).await.map(|()| json(Empty {}))?;
     "POST" "/admin/jobs/{job}/start" "fanwise:RunJob" => {
         let StartJob { from } = body(request)?;
         let from = from.map_or(Ok(Start::LastStopped), |it| it.parse());

@@ -26,8 +26,8 @@ pub use clock::{Clock, SystemClock};
 pub use edit::Edit;
 pub use identity::Identity;
 pub use shard::{
-    CommitStats, Committer, Delivery, Frontier, Limits, Logged, Parts, Published, Sealed,
-    StartError, Stats, Transaction, candidate, compile_filter, describe_record, repair,
+    CommitStats, Committer, Delivery, FromKafka, Frontier, Limits, Logged, Parts, Published,
+    Sealed, StartError, Stats, Transaction, candidate, compile_filter, describe_record, repair,
 };
 
 /// What it takes to run an engine as a node of a cluster. `docs/architecture.md` explains the design.

@@ -11,6 +11,9 @@ use tokio::sync::watch;
 use tracing::warn;
 
 use crate::definition::{Destination, Stream, default_dead_letter_queue};
+use crate::input::kafka::{Feeds, load_position};
+use crate::input::log;
+use crate::reference::{self, Refreshes};
 use crate::store::{BadEvent, Checkpoint, Cursor, Keys, Record, Revision};
 use crate::time::{before, millis, rfc3339, show, timestamp};
 use crate::{Counts, Error, ErrorReport, InputStatus, OutputStatus, Result, State, Status};
@@ -38,6 +41,7 @@ pub(crate) struct Context {
     pub queue_arn_prefix: String,
     pub connector: Connector,
     pub state_bytes_max: u64,
+    pub log_bytes_max: u64,
     /// The jobs whose record in the catalog may differ from the one in memory.
     pub stale: watch::Sender<BTreeSet<String>>,
 }
@@ -65,6 +69,8 @@ pub(crate) struct Job {
     pub context: Arc<Context>,
     pub name: String,
     pub keys: Keys,
+    pub feeds: Mutex<Feeds>,
+    pub refreshes: Arc<Refreshes>,
     /// Its record and latest revision. The error is for a stored job that this release cannot compile.
     stored: Mutex<(Record, Result<Revision>)>,
     reported: Mutex<Reported>,
@@ -91,6 +97,8 @@ impl Job {
             context,
             name: record.name.clone(),
             keys: Keys(record.id),
+            feeds: <_>::default(),
+            refreshes: <_>::default(),
             stored: Mutex::new((record, revision)),
             reported: <_>::default(),
         }
@@ -194,6 +202,16 @@ impl Job {
         reported.missing_fields = missing.filter(|it| it.has_events).cloned().collect();
     }
 
+    /// How far the job has read a log, as last reported.
+    pub fn next_in(&self, topic: fanwise_model::Id) -> Option<u64> {
+        let reported = self.reported.lock();
+        reported
+            .cursors
+            .iter()
+            .find(|it| it.topic == topic)
+            .map(|it| it.next)
+    }
+
     pub fn report_notice(&self, notice: String) {
         self.reported.lock().notice = Some(notice);
     }
@@ -247,12 +265,14 @@ impl Job {
         };
         let (definition, mut watermark) = (&revision.definition, reported.watermark);
         for (input, binding) in definition.inputs.iter().zip(&revision.inputs) {
-            let (stream, log) = (&input.value.stream, engine.log_status(binding.topic).await?);
+            let (stream, log) = (
+                &input.value.origin,
+                log::status(engine, binding.topic).await?,
+            );
             let is_own = |it: &&Cursor| it.topic == binding.topic && it.input == input.key();
-            let reader = self.keys.reader(binding.topic);
             let next = match reported.cursors.iter().find(is_own) {
                 Some(cursor) => cursor.next,
-                None => engine.mark(&reader).await?.unwrap_or(0),
+                None => log::kept_from(engine, self.keys, binding.topic).await?,
             };
             let source_id = engine.lookup(|catalog| match &binding.queue {
                 Some(key) => catalog.queues.get(key).map(|it| it.meta.key.clone()),
@@ -261,14 +281,20 @@ impl Job {
                     .by_id(binding.topic)
                     .map(|it| it.meta.key.clone()),
             });
-            if source_id.is_none() && status.state == State::Running {
+            let is_kafka = input.value.kafka().is_some();
+            let source_id = source_id.filter(|_| !is_kafka);
+            if source_id.is_none() && !is_kafka && status.state == State::Running {
                 let message = format!(
                     "input {}: the {stream} was deleted; create it and apply the job again",
                     input.name
                 );
                 (status.state, status.last_error) = (State::Waiting, Some(self.error(message)));
             }
-            let (backlog, kept_since) = (log.end.saturating_sub(next), rfc3339(log.complete_since));
+            let backlog = match is_kafka {
+                true => self.report_kafka(binding.topic, next, &mut status).await?,
+                false => log.end.saturating_sub(next),
+            };
+            let kept_since = rfc3339(log.complete_since);
             status.inputs.push(InputStatus {
                 name: input.name.clone(),
                 source: stream.to_string(),
@@ -278,6 +304,7 @@ impl Job {
             });
             status.backlog += backlog;
         }
+        status.references = reference::status(self, definition).await?;
         let skipped = engine.mark(&self.keys.skips_sent()).await?.unwrap_or(0);
         status.counts.failed += skipped;
         status.counts.dropped += skipped;
@@ -298,13 +325,42 @@ impl Job {
                 .saturating_sub(output.dropped + output.conflicts);
         }
         let now = engine.now();
-        if reported.is_idle && status.backlog == 0 {
+        let are_fed = self
+            .feeds
+            .lock()
+            .values()
+            .all(|it| it.state.borrow().trouble.is_none());
+        if reported.is_idle && status.backlog == 0 && are_fed {
             // An idle job does not tick unless a row is due. This is where a tick would put it.
             watermark = watermark.max(Some(before(timestamp(now), definition.lateness())));
         }
         status.watermark = watermark.map(show);
         status.watermark_delay_ms = watermark.map(|it| now.saturating_sub(millis(it)));
         Ok(status)
+    }
+
+    /// Adds a Kafka input's trouble to the status. Gives its backlog, in Kafka and in the log from `next` on.
+    async fn report_kafka(
+        &self,
+        topic: fanwise_model::Id,
+        next: u64,
+        status: &mut Status,
+    ) -> Result<u64> {
+        let state = self
+            .feeds
+            .lock()
+            .get(&topic)
+            .map(|it| it.state.borrow().clone());
+        let state = state.unwrap_or_default();
+        if state.trouble.is_some() && status.state != State::Failed {
+            status.last_error = state.trouble;
+            if status.state == State::Running {
+                status.state = State::Waiting;
+            }
+        }
+        let stored = load_position(self.engine(), topic).await?.1.records;
+        let read = log::packed_before(self.engine(), topic, next).await?;
+        Ok(state.lag + read.map_or(0, |(records, _)| stored.saturating_sub(records)))
     }
 }
 
@@ -353,6 +409,7 @@ impl Reported {
             watermark_delay_ms: None,
             counts: self.counts,
             inputs: Vec::new(),
+            references: Vec::new(),
             outputs: outputs.collect(),
             dead_letter_queue,
             dead_letter_queue_id: None,

@@ -6,8 +6,8 @@
 //!
 //! A *job* has a *definition*, compiled from its file. Each `apply` stores that as a numbered *revision*. A *run* is
 //! the query's work from an empty state: it outlasts stops and crashes, and ends with an edit of the query or a start
-//! from a given time. Each module below uses only those before it: `definition`, `store`, `input`, `job`, `output`,
-//! `run`, `edit`, `service`.
+//! from a given time. Each module below uses only those before it: `definition`, `store`, `input`, `job`, `reference`,
+//! `output`, `run`, `edit`, `service`.
 
 mod backoff;
 mod definition;
@@ -16,13 +16,14 @@ mod error;
 mod input;
 mod job;
 mod output;
+mod reference;
 mod run;
 mod service;
 mod status;
 mod store;
 mod time;
 
-pub use definition::{Attachments, Source, check, is_job_name};
+pub use definition::{Attachments, FilePart, Source, Uploads, check, is_job_name};
 pub use edit::Start;
 pub use error::{Error, Problem, Result};
 pub use fanwise_outputs::{Access, AllowLists, Reach};
@@ -32,4 +33,4 @@ pub use output::redrive_to_topic;
 pub use service::{
     Applied, Effect, Force, Jobs, Options, Trial, TrialOutput, TrialReport, fail_started,
 };
-pub use status::{Counts, ErrorReport, InputStatus, OutputStatus, State, Status};
+pub use status::{Counts, ErrorReport, InputStatus, OutputStatus, ReferenceStatus, State, Status};

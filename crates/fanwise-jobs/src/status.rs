@@ -22,6 +22,8 @@ pub struct Status {
     pub watermark_delay_ms: Option<u64>,
     pub counts: Counts,
     pub inputs: Vec<InputStatus>,
+    #[serde(default)]
+    pub references: Vec<ReferenceStatus>,
     pub outputs: Vec<OutputStatus>,
     pub dead_letter_queue: String,
     /// Its ARN, once it exists.
@@ -38,7 +40,8 @@ pub struct Status {
 impl Status {
     /// Removes all that may quote an event or a row, for a caller who may not read messages.
     pub fn hide_messages(&mut self) {
-        if let Some(error) = &mut self.last_error {
+        let of_references = self.references.iter_mut().flat_map(|it| &mut it.error);
+        for error in self.last_error.iter_mut().chain(of_references) {
             (error.message, error.row) = (error.summary.clone(), None);
         }
         self.missing_fields
@@ -118,6 +121,22 @@ pub struct InputStatus {
     pub backlog: u64,
     /// The log holds every event that arrived since.
     pub kept_since: String,
+}
+
+/// A table of reference data. For a file, all but the first two fields are `None`.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct ReferenceStatus {
+    pub name: String,
+    /// Such as `file prices.csv`.
+    pub source: String,
+    /// The rows of the latest version, and since when it applies.
+    pub rows: Option<u64>,
+    pub changed: Option<String>,
+    /// When the query last succeeded, if it has since the job was started.
+    pub checked: Option<String>,
+    /// While the query fails: since when, and why.
+    pub failing_since: Option<String>,
+    pub error: Option<ErrorReport>,
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]

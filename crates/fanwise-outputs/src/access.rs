@@ -98,7 +98,7 @@ impl Access {
     pub fn check(&self, reach: Reach) -> Result<(), String> {
         match reach {
             Reach::OutputFile(_) if self.is_in_cluster => {
-                Err("the nodes of a cluster keep no files, so a job cannot write to SQLite; use a database server".into())
+                Err("the nodes of a cluster keep no files, so a job cannot use SQLite; use a database server".into())
             }
             Reach::OutputFile(path) => {
                 let stays_inside = path

@@ -18,13 +18,32 @@ pub(crate) struct Address {
     pub url: DatabaseUrl,
 }
 
+impl Database {
+    fn schemes_and_port(self) -> ([&'static str; 2], u16) {
+        match self {
+            Self::Postgres => (["postgres", "postgresql"], 5432),
+            Self::Mysql => (["mysql", "mariadb"], 3306),
+            Self::SqlServer => (["sqlserver", "mssql"], 1433),
+        }
+    }
+
+    /// The kind that a URL's scheme names.
+    pub(crate) fn of(url: &str) -> Result<Self, String> {
+        let scheme = url
+            .trim()
+            .split("://")
+            .next()
+            .unwrap_or_default()
+            .to_lowercase();
+        let mut all = [Self::Postgres, Self::Mysql, Self::SqlServer].into_iter();
+        let found = all.find(|it| it.schemes_and_port().0.contains(&&*scheme));
+        found.ok_or("the URL must start with postgres://, mysql:// or sqlserver://".into())
+    }
+}
+
 impl Address {
     pub fn parse(database: Database, text: &str, access: &Access) -> Result<Self, String> {
-        let (schemes, default_port) = match database {
-            Database::Postgres => (["postgres", "postgresql"], 5432),
-            Database::Mysql => (["mysql", "mariadb"], 3306),
-            Database::SqlServer => (["sqlserver", "mssql"], 1433),
-        };
+        let (schemes, default_port) = database.schemes_and_port();
         let malformed = || {
             let scheme = schemes[0];
             format!(

@@ -40,7 +40,8 @@ pub fn abort_on_other_panics() {
     }));
 }
 
-fn as_driver<T>(work: impl FnOnce() -> T) -> Result<T, Error> {
+/// Runs a driver's code, and turns its panic into an error.
+pub fn as_driver<T>(work: impl FnOnce() -> T) -> Result<T, Error> {
     let _runtime = DRIVERS.as_ref().map_err(Error::unavailable)?.enter();
     let was_in_driver = IS_IN_DRIVER.replace(true);
     let outcome = panic::catch_unwind(AssertUnwindSafe(work));
@@ -57,7 +58,7 @@ impl<T> Drop for Owned<T> {
     }
 }
 
-async fn isolate<T>(
+pub(crate) async fn isolate<T>(
     call: Pin<Box<dyn Future<Output = Result<T, Error>> + Send + '_>>,
 ) -> Result<T, Error> {
     let mut call = Owned(Some(call));

@@ -13,8 +13,9 @@ mod sql;
 mod target;
 
 pub use access::{Access, AllowLists, Reach};
-pub use isolation::abort_on_other_panics;
+pub use isolation::{abort_on_other_panics, as_driver};
 pub use snapshot::{Pause, Snapshot, list_files};
+pub use sql::{Select, SelectFrom};
 pub use target::{Database, OnConflict, TableSettings, Target, Url};
 
 use std::time::Duration;

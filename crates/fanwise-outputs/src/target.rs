@@ -84,7 +84,20 @@ pub enum Url {
 }
 
 impl Url {
-    pub(crate) fn resolve(&self, access: &Access) -> Result<String, String> {
+    /// Checks all that can be checked without the server's environment. `has_secret` checks a URL that is given as text.
+    pub fn check(
+        &self,
+        access: &Access,
+        has_secret: impl FnOnce(&str) -> Result<bool, String>,
+    ) -> Result<(), String> {
+        match self {
+            Self::Plain(url) if has_secret(url)? => Err(SECRET_IN_FILE.into()),
+            Self::Plain(_) => Ok(()),
+            Self::Variable(name) => check_variable(name, access),
+        }
+    }
+
+    pub fn resolve(&self, access: &Access) -> Result<String, String> {
         match self {
             Self::Plain(url) => Ok(url.clone()),
             Self::Variable(name) => access.variable(name),
@@ -115,18 +128,12 @@ impl Target {
             } => {
                 settings.check()?;
                 TableName::qualified(table).check()?;
-                match url {
-                    Url::Plain(url)
-                        if Address::parse(*database, url, access)?
-                            .url
-                            .password
-                            .is_some() =>
-                    {
-                        Err(SECRET_IN_FILE.into())
-                    }
-                    Url::Plain(_) => Ok(()),
-                    Url::Variable(name) => check_variable(name, access),
-                }
+                url.check(access, |url| {
+                    Ok(Address::parse(*database, url, access)?
+                        .url
+                        .password
+                        .is_some())
+                })
             }
             Self::Cosmos {
                 url,

@@ -100,6 +100,7 @@ impl Setup {
             fanwise_aws::build_arn("sqs", &options.aws.region, &options.aws.account, "");
         fanwise_jobs::Options {
             runtime: self.job_runtime.clone(),
+            log_bytes_max: options.limits.max_log_size.0,
             state_bytes_max: options.limits.max_job_state.0,
             ..fanwise_jobs::Options::new(self.job_access.clone(), queue_arn_prefix)
         }

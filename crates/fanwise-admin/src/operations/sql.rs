@@ -17,17 +17,20 @@ impl Admin {
         let permit = permit
             .map_err(|_| Error::Overloaded("other queries are being tried; try again".into()))?;
         let trial = match &request.job {
-            Some(job) => self.jobs.trial(job, &request.query)?,
+            Some(job) => self.jobs.trial(job, &request.query).await?,
             None => Trial::new(&request.query)?,
         };
         let (mut inputs, mut samples) = (Vec::new(), Vec::new());
         for (name, topic) in trial.inputs().collect::<Vec<_>>() {
             let sample = match topic {
-                Some(topic) => {
-                    self.follow_topic(topic, &Tail::last(LIMIT_MAX))
-                        .await?
-                        .messages
-                }
+                Some(topic) => match Trial::kafka_sample(&self.engine, topic, LIMIT_MAX).await? {
+                    Some(records) => records,
+                    None => {
+                        self.follow_topic(topic, &Tail::last(LIMIT_MAX))
+                            .await?
+                            .messages
+                    }
+                },
                 None => self.sample(name).await?,
             };
             inputs.push(QueryInput {
@@ -68,6 +71,7 @@ impl Admin {
             id: entry.id,
             arrived: entry.enqueued,
             era: 0,
+            kafka: None,
             message: Message {
                 group: entry.group.as_deref().map(Into::into),
                 ..message

@@ -27,6 +27,21 @@ pub struct Logged {
     /// As in [`Setback::era`]. Only the leader's handle fills it in.
     #[serde(skip)]
     pub era: u64,
+    /// Only a job fills it in, when it unpacks a Kafka input's log.
+    #[serde(skip)]
+    pub kafka: Option<FromKafka>,
+}
+
+/// The Kafka record that a message was made of.
+#[derive(Clone, Copy, Debug)]
+pub struct FromKafka {
+    /// A hash of the topic's name.
+    pub topic: u64,
+    pub partition: i32,
+    pub offset: i64,
+    pub timestamp: i64,
+    /// Why it holds no event.
+    pub flaw: Option<&'static str>,
 }
 
 /// A durable tick of the clock.
@@ -188,6 +203,7 @@ impl Shard {
                     arrived: record.arrived,
                     message,
                     era: 0,
+                    kafka: None,
                 });
                 (next, bytes) = (next + 1, bytes + record.payload.len());
                 wants_more = next < offsets.end && bytes < bytes_max;

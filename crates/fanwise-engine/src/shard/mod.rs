@@ -37,7 +37,7 @@ use self::directory::Directory;
 pub(crate) use self::directory::check_filters;
 pub use self::directory::{candidate, compile_filter};
 pub use self::inspect::Stats;
-pub use self::logs::{Frontier, Logged};
+pub use self::logs::{FromKafka, Frontier, Logged};
 pub(crate) use self::open::recover;
 pub use self::open::{Parts, StartError};
 use self::polls::Polls;

@@ -1,18 +1,15 @@
 //! Reads a job's TOML file, and refuses what is wrong with the line that holds it.
 
-use std::time::Duration;
-
 use fanwise_sql::{OnLate, TimePolicy};
 use serde::Deserialize;
 use toml::Spanned;
 
 use super::Stream;
+use super::inputs::{Input, input};
 use super::outputs::{Output, output};
+use super::references::{ReferenceOrigin, reference};
 use super::section::{Keys, Lines, NAME_BYTES_MAX, Named, Section, Sections};
 use crate::Problem;
-
-/// How long an input keeps what has been read, unless it says otherwise.
-const KEEP: Duration = Duration::from_secs(86_400);
 
 #[derive(Debug)]
 pub(crate) struct JobFile {
@@ -20,8 +17,7 @@ pub(crate) struct JobFile {
     pub query: Named<Query>,
     pub time: Option<TimePolicy>,
     pub inputs: Vec<Named<Input>>,
-    /// Each with the name of its file.
-    pub references: Vec<Named<String>>,
+    pub references: Vec<Named<ReferenceOrigin>>,
     /// Each with the name of its file.
     pub functions: Vec<Named<String>>,
     pub outputs: Vec<Named<Output>>,
@@ -37,14 +33,6 @@ pub(crate) enum Query {
         first_line: Option<usize>,
     },
     File(String),
-}
-
-#[derive(Clone, Debug)]
-pub(crate) struct Input {
-    pub stream: Stream,
-    pub keep: Duration,
-    /// The event is `{"body": …}`, and the body need not be JSON.
-    pub is_text: bool,
 }
 
 #[derive(Deserialize)]
@@ -121,9 +109,7 @@ impl JobFile {
             query,
             time: time.transpose()?,
             inputs: lines.sections(file.inputs, input)?,
-            references: lines.sections(file.references, |it| {
-                it.allow(&["file"]).and_then(|()| it.require("file"))
-            })?,
+            references: lines.sections(file.references, reference)?,
             functions: lines.sections(file.functions, |it| {
                 it.allow(&["file"]).and_then(|()| it.require("file"))
             })?,
@@ -162,17 +148,4 @@ fn time(section: Section) -> Result<TimePolicy, Problem> {
         .check()
         .map(|()| policy)
         .map_err(|error| Problem::at(section.line, error))
-}
-
-fn input(section: Section) -> Result<Input, Problem> {
-    section.allow(&["topic", "queue", "oci_queue", "keep", "format"])?;
-    let is_text = section.choice("format", &["json", "text"])? == "text";
-    let (at, name) = section.one_of(&["topic", "queue", "oci_queue"])?;
-    Ok(Input {
-        stream: [Stream::Topic, Stream::Queue, Stream::OciQueue][at](name),
-        keep: section
-            .find("keep")
-            .map_or(Ok(KEEP), |_| section.duration("keep"))?,
-        is_text,
-    })
 }

@@ -1,25 +1,30 @@
 //! What a job's author asks for: the file is parsed, its query compiled, and the two are matched. Pure.
 
 mod file;
+mod inputs;
 mod outputs;
+mod references;
+pub(crate) mod rows;
 mod section;
 mod source;
 mod stream;
 
 use std::time::Duration;
 
-use fanwise_outputs::{Access, Target};
+use fanwise_outputs::{Access, Select, Target};
 use fanwise_sql::{
-    CompileError, Functions, Plan, References, Run, StartError, TimePolicy, compile_with, same_name,
+    CompileError, Functions, Plan, References, Run, StartError, TimePolicy, compile_partitioned,
+    same_name,
 };
-use serde_json::value::RawValue;
 
 use crate::Problem;
 pub use file::is_job_name;
-use file::{Input, JobFile, Query};
+use file::{JobFile, Query};
+pub(crate) use inputs::{Input, InputOrigin};
 pub(crate) use outputs::{Destination, Output};
+pub(crate) use references::{Reference, ReferenceOrigin};
 pub(crate) use section::Named;
-pub use source::{Attachments, Source};
+pub use source::{Attachments, FilePart, Source, Uploads};
 pub(crate) use stream::{Resolved, Stream};
 
 /// A job's query, with the inputs, references and outputs that it names.
@@ -28,7 +33,8 @@ pub(crate) struct Definition {
     pub query: String,
     pub plan: Plan,
     pub policy: TimePolicy,
-    pub references: References,
+    /// In the plan's order.
+    pub references: Vec<Named<Reference>>,
     /// In the plan's order.
     pub inputs: Vec<Named<Input>>,
     /// In the plan's order.
@@ -36,7 +42,6 @@ pub(crate) struct Definition {
     pub dead_letter: Option<Named<Stream>>,
     /// `on_bad_event = "dead-letter"`.
     pub drops_bad_events: bool,
-    reference_digests: Vec<u64>,
 }
 
 /// Checks all that can be checked without a server, and gives the job's name.
@@ -44,6 +49,7 @@ pub fn check(source: &Source) -> Result<String, Problem> {
     let definition = Definition::compile(source)?;
     let access = Access::new("outputs".into());
     definition.check_targets(|it| it.check(&access))?;
+    definition.check_origins(|it| it.check(&access), |it| it.check(&access))?;
     Ok(definition.name)
 }
 
@@ -59,7 +65,7 @@ impl Definition {
         // Saved state is tied to the text, which a checkout on Windows must not change.
         let query = query.replace("\r\n", "\n").trim_end().to_owned();
         let functions = functions(source, &job_file.functions)?;
-        let plan = compile_with(&query, &functions)
+        let plan = compile_partitioned(&query, &functions, partitioned(&job_file.inputs))
             .map_err(|error| query_problem(&job_file.query, error))?;
         if plan.uses_timestamp_by() && job_file.time.is_none() {
             let message = "a query with TIMESTAMP BY needs a [time] section, such as late = \"1h\" and out_of_order = \"10s\"";
@@ -75,21 +81,18 @@ impl Definition {
             plan.references(),
             query_line,
         )?;
-        let (mut references, mut reference_digests) = (References::default(), Vec::new());
-        for table in tables {
-            let file = &table.value;
-            let rows = reference_rows(attached(source, file, table.line)?)
-                .map_err(|problem| problem.in_file(file))?;
-            references
-                .insert(&table.name, &rows)
-                .map_err(|error| Problem::new(error).in_file(file))?;
-            reference_digests.push(xxhash_rust::xxh3::xxh3_64(rows.concat().as_bytes()));
-        }
+        let compile = |(at, table)| Reference::compile(table, source, &plan, at);
+        let references = tables
+            .into_iter()
+            .enumerate()
+            .map(compile)
+            .collect::<Result<_, _>>()?;
         let policy = job_file
             .time
             .filter(|_| plan.uses_timestamp_by())
             .unwrap_or_default();
-        Run::new(&plan, policy, &references).map_err(|error| Problem::at(query_line, error))?;
+        Run::new(&plan, policy, &References::empty(&plan))
+            .map_err(|error| Problem::at(query_line, error))?;
         Ok(Self {
             name: job_file.name,
             query,
@@ -100,16 +103,19 @@ impl Definition {
             outputs,
             dead_letter: job_file.dead_letter,
             drops_bad_events: job_file.drops_bad_events,
-            reference_digests,
         })
     }
 
-    /// The query with a saved state, or with none.
+    /// The query with a saved state, or with none. A reference table that is not attached is empty in it.
     pub fn query_from(&self, state: Option<&[u8]>) -> Result<Run, StartError> {
+        let references = References::empty(&self.plan);
         let mut query = match state {
-            Some(state) => Run::restore(&self.plan, self.policy, &self.references, state)?,
-            None => Run::new(&self.plan, self.policy, &self.references)?,
+            Some(state) => Run::restore(&self.plan, self.policy, &references, state)?,
+            None => Run::new(&self.plan, self.policy, &references)?,
         };
+        for (_, index) in self.references.iter().flat_map(|it| &it.value.attached) {
+            query.set_reference(index);
+        }
         if self.drops_bad_events {
             query.drop_bad_events();
         }
@@ -141,6 +147,24 @@ impl Definition {
         Ok(())
     }
 
+    /// Refuses the first Kafka input or reference query that its check refuses.
+    pub fn check_origins(
+        &self,
+        check_kafka: impl Fn(&fanwise_kafka::Source) -> Result<(), String>,
+        check_query: impl Fn(&Select) -> Result<(), String>,
+    ) -> Result<(), Problem> {
+        for input in &self.inputs {
+            let checked = input.value.kafka().map_or(Ok(()), &check_kafka);
+            checked.map_err(|error| Problem::at(input.line, error))?;
+        }
+        for table in &self.references {
+            if let ReferenceOrigin::Query { select, .. } = &table.value.origin {
+                check_query(select).map_err(|error| Problem::at(table.line, error))?;
+            }
+        }
+        Ok(())
+    }
+
     /// This definition's settings for an output of another revision, or that output's own if this one lacks it.
     pub fn output_like<'a>(&'a self, other: &'a Named<Output>) -> &'a Named<Output> {
         let own = self.outputs.iter().find(|it| it.key() == other.key());
@@ -150,10 +174,11 @@ impl Definition {
     /// Whether the two make the same rows of the same messages.
     pub fn computes_as(&self, other: &Self) -> bool {
         let is_text = |input: &Named<Input>| input.value.is_text;
+        let digest = |table: &Named<Reference>| table.value.digest.clone();
         (&self.query, self.policy) == (&other.query, other.policy)
             && self.plan.functions() == other.plan.functions()
             && self.drops_bad_events == other.drops_bad_events
-            && self.reference_digests == other.reference_digests
+            && (self.references.iter().map(digest)).eq(other.references.iter().map(digest))
             && (self.inputs.iter().map(is_text)).eq(other.inputs.iter().map(is_text))
     }
 }
@@ -239,18 +264,8 @@ fn matched<'a, T>(
     }
 }
 
-fn reference_rows(text: &str) -> Result<Vec<&str>, Problem> {
-    let rows: Result<Vec<&RawValue>, _> = match text.trim_start().starts_with('[') {
-        true => serde_json::from_str(text),
-        false => serde_json::Deserializer::from_str(text)
-            .into_iter()
-            .collect(),
-    };
-    let rows = rows.map_err(|error| {
-        Problem::at(
-            error.line(),
-            format!("reference data must be JSON: {error}"),
-        )
-    })?;
-    Ok(rows.into_iter().map(RawValue::get).collect())
+/// The names of the inputs that have partitions.
+pub(crate) fn partitioned(inputs: &[Named<Input>]) -> Vec<fanwise_sql::Text> {
+    let inputs = inputs.iter().filter(|it| it.value.kafka().is_some());
+    inputs.map(|it| it.name.as_str().into()).collect()
 }

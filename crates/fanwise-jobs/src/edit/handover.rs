@@ -9,7 +9,7 @@ use super::new_run::{LeftOff, NewRun};
 use super::orphans::dead_letter_orphans;
 use crate::Result;
 use crate::definition::Named;
-use crate::input::seek;
+use crate::input::{log, seek};
 use crate::job::Job;
 use crate::output::Writer;
 use crate::run::{PendingEdit, Run};
@@ -39,6 +39,7 @@ pub(crate) async fn hand_over(
     for topic in new.topics() {
         let reader = job.keys.reader(topic);
         let needed = seek(engine, topic, run.new.era, from, read_back).await?;
+        let needed = log::reader_position(engine, topic, needed);
         if engine.mark(&reader).await? > Some(needed)
             && run.old.cursors.iter().any(|it| it.topic == topic)
         {

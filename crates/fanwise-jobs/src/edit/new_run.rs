@@ -10,7 +10,7 @@ use fanwise_sql::Timestamp;
 
 use crate::Result;
 use crate::definition::Named;
-use crate::input::seek;
+use crate::input::{kafka, log, seek};
 use crate::job::Job;
 use crate::store::{Checkpoint, Cursor, Cut, OutputState, Revision, Sequence};
 use crate::time::timestamp;
@@ -51,7 +51,7 @@ impl<'a> NewRun<'a> {
         let names = revision.definition.inputs.iter().map(Named::key);
         for (input, topic) in names.zip(revision.topics()) {
             let same_log = old.cursors.iter().filter(|it| it.topic == topic);
-            let first = engine.mark(&job.keys.reader(topic)).await?.unwrap_or(0);
+            let first = log::kept_from(engine, job.keys, topic).await?;
             let (origin, seen, unsplit_before) = match same_log.max_by_key(|it| it.input == input) {
                 Some(cursor) => (cursor.origin, cursor.seen, cursor.unsplit_before),
                 None => (first, first.into(), 0),
@@ -79,7 +79,7 @@ impl<'a> NewRun<'a> {
         let read_back = self.revision.definition.plan.read_back();
         let (read_back, mut earliest) = (read_back.as_nanos().div_ceil(1_000_000) as u64, None);
         for cursor in &self.new.cursors {
-            let log = self.job.engine().log_status(cursor.topic).await?;
+            let log = log::status(self.job.engine(), cursor.topic).await?;
             if log.first > cursor.origin {
                 earliest = earliest.max(Some(timestamp(log.complete_since + read_back)));
             }
@@ -128,7 +128,8 @@ impl<'a> NewRun<'a> {
 
     pub async fn store(self) -> Result<Checkpoint> {
         let (keys, cursors) = (self.job.keys, &self.new.cursors);
-        let keep_from: Vec<u64> = cursors.iter().map(|it| it.next).collect();
+        let position = |it: &Cursor| log::reader_position(self.job.engine(), it.topic, it.next);
+        let keep_from: Vec<u64> = cursors.iter().map(position).collect();
         let mut transaction = keys.save(&self.new, None, &keep_from);
         transaction.blobs.extend(keys.forget_blobs(&self.old));
         let marks = &mut transaction.marks;
@@ -159,5 +160,5 @@ pub(crate) async fn delete_unused(
         job.keys.delete_unused(edit, &kept, &topics);
         Ok(())
     });
-    deleting.await
+    kafka::deleting_logs(job.engine(), job.keys, deleting).await
 }

@@ -12,7 +12,7 @@ use fanwise_sql::{Fault, Outcome, Run, Timestamp};
 
 use super::new_run::NewRun;
 use crate::definition::Definition;
-use crate::input::{EventReader, Part, READ_BYTES, Rejected, seek};
+use crate::input::{EventReader, Part, READ_BYTES, Rejected, kafka, log, seek};
 use crate::job::Job;
 use crate::output::DeadLetters;
 use crate::run::too_late;
@@ -36,7 +36,9 @@ pub(super) async fn dead_letter_orphans(
             .filter(|(_, it)| it.topic == cursor.topic);
         let Some((old_input, reached)) = same_log.max_by_key(|(_, it)| it.input == cursor.input)
         else {
-            cursor.unwritten = Some(cursor.seen);
+            // A new Kafka input brings its past along, which nobody is owed a row for.
+            cursor.unwritten =
+                Some(cursor.seen).filter(|_| !kafka::is_packed(engine, cursor.topic));
             continue;
         };
         let start = seek(
@@ -47,8 +49,7 @@ pub(super) async fn dead_letter_orphans(
             old.definition.plan.read_back(),
         )
         .await?;
-        let first = engine
-            .log_status(cursor.topic)
+        let first = log::status(engine, cursor.topic)
             .await?
             .first
             .max(cursor.origin);
@@ -143,7 +144,7 @@ impl Search<'_> {
         );
         while !self.offsets.is_empty() {
             let mut orphans = Vec::new();
-            let reading = engine.read_log(cursor.topic, self.offsets.clone(), READ_BYTES);
+            let reading = log::read(engine, cursor.topic, self.offsets.clone(), READ_BYTES);
             for logged in reading.await?.into_iter().map(Arc::new) {
                 self.offsets.start = logged.offset + 1;
                 for part in self.new.reader.parts(&logged) {

@@ -5,7 +5,7 @@ use std::str::FromStr;
 use fanwise_sql::Timestamp;
 
 use super::new_run::{LeftOff, NewRun};
-use crate::input::seek;
+use crate::input::{log, seek};
 use crate::job::Job;
 use crate::store::{Checkpoint, Revision};
 use crate::time::{millis, rfc3339, show, timestamp};
@@ -79,7 +79,7 @@ pub(crate) async fn start_from(job: &Job, revision: &Revision, start: Start) -> 
         // An archive can reach back to before the job was made.
         let needed = seek(engine, cursor.topic, run.new.era, Some(from), read_back).await?;
         cursor.origin = cursor.origin.min(needed);
-        let since = engine.log_status(cursor.topic).await?.complete_since;
+        let since = log::status(engine, cursor.topic).await?.complete_since;
         if since > millis(from) {
             run.new.notice = Some(format!(
                 "input {} has been kept only since {}",

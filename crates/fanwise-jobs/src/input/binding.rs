@@ -6,27 +6,32 @@ use fanwise_engine::Edit;
 use fanwise_model::{Api, Catalog, Change, Id, Ordering, Reader, Topic};
 
 use crate::Problem;
-use crate::definition::{Definition, Destination, Resolved, Stream, default_dead_letter_queue};
+use crate::definition::{
+    Definition, Destination, InputOrigin, Resolved, Stream, default_dead_letter_queue,
+};
 use crate::store::{Binding, Keys};
 
-/// Finds each input, and checks that the job can use all the topics and queues that it names.
+/// Finds each input but those from Kafka, and checks that the job can use all the topics and queues that it names.
 pub(crate) fn resolve(
     catalog: &Catalog,
     definition: &Definition,
     keys: Option<Keys>,
-) -> Result<Vec<Resolved>, Problem> {
+) -> Result<Vec<Option<Resolved>>, Problem> {
     let find = |stream: &Stream, line| {
         stream
             .find(catalog)
             .map_err(|error| Problem::at(line, error))
     };
-    let inputs: Vec<Resolved> = definition
+    let inputs: Vec<Option<Resolved>> = definition
         .inputs
         .iter()
-        .map(|it| find(&it.value.stream, it.line))
+        .map(|it| match &it.value.origin {
+            InputOrigin::Stream(stream) => find(stream, it.line).map(Some),
+            InputOrigin::Kafka(_) => Ok(None),
+        })
         .collect::<Result<_, _>>()?;
     for (input, found) in definition.inputs.iter().zip(&inputs) {
-        let Resolved::Queue(queue) = found else {
+        let Some(Resolved::Queue(queue)) = found else {
             continue;
         };
         let own = keys.map(|it| it.queue_log(&queue.meta.key));
@@ -61,13 +66,13 @@ pub(crate) fn resolve(
         outputs.chain(definition.dead_letter.iter().map(|it| (&it.value, it.line)))
     {
         let id = find(stream, line)?.meta().id;
-        if inputs.iter().any(|it| it.meta().id == id) {
+        if inputs.iter().flatten().any(|it| it.meta().id == id) {
             return Err(Problem::at(
                 line,
                 format!("the job would read what it writes to the {stream}"),
             ));
         }
-        let is_input = |key: &str| inputs.iter().any(|it| it.meta().key == key);
+        let is_input = |key: &str| inputs.iter().flatten().any(|it| it.meta().key == key);
         if let Some(subscription) = catalog.subscriptions_of(id).find(|it| is_input(&it.queue)) {
             let message = format!(
                 "the job would read what it writes to the {stream}, to which {} is subscribed",
@@ -86,13 +91,20 @@ pub(crate) fn bind(
     keys: Keys,
 ) -> Result<Vec<Binding>, Problem> {
     let mut bindings = Vec::<Binding>::new();
-    for found in resolve(edit.catalog(), definition, Some(keys))? {
+    for (input, found) in
+        (definition.inputs.iter()).zip(resolve(edit.catalog(), definition, Some(keys))?)
+    {
         let (topic, queue) = match found {
-            Resolved::Topic(topic) => (topic.meta.id, None),
-            Resolved::Queue(queue) => {
+            None => {
+                let key =
+                    keys.kafka_log(&input.key(), input.value.kafka().map_or("", |it| &it.topic));
+                (hidden_log(edit, key, &definition.name), None)
+            }
+            Some(Resolved::Topic(topic)) => (topic.meta.id, None),
+            Some(Resolved::Queue(queue)) => {
                 let key = Some(queue.meta.key.clone());
                 let shared = bindings.iter().find(|it| it.queue == key);
-                let create = || queue_log(edit, keys.queue_log(&queue.meta.key), &definition.name);
+                let create = || hidden_log(edit, keys.queue_log(&queue.meta.key), &definition.name);
                 (shared.map_or_else(create, |it| it.topic), key)
             }
         };
@@ -121,8 +133,8 @@ pub(crate) fn readers(definition: &Definition, bindings: &[Binding], keys: Keys)
     keeps.into_iter().map(reader).collect()
 }
 
-/// The hidden topic to which a queue's messages are moved.
-fn queue_log(edit: &mut Edit, key: String, job: &str) -> Id {
+/// Finds or makes a topic that only the job knows of.
+pub(crate) fn hidden_log(edit: &mut Edit, key: String, job: &str) -> Id {
     if let Some(topic) = edit.catalog().topics.get(&key) {
         return topic.meta.id;
     }

@@ -5,9 +5,10 @@ use std::sync::Arc;
 
 use fanwise_engine::{Engine, Logged};
 use fanwise_model::{Attribute, AttributeValue, Error, Time};
-use fanwise_sql::{Event, Fault, Metadata, Plan, Value, write_json_string};
+use fanwise_sql::{Event, Fault, KafkaRecord, Metadata, Plan, Timestamp, Value, write_json_string};
 use uuid::Uuid;
 
+use super::log;
 use super::queue::MESSAGE_ID;
 use super::split::split;
 use crate::Result;
@@ -58,13 +59,24 @@ impl Part {
             .message
             .detail(MESSAGE_ID)
             .and_then(|it| it.parse().ok());
-        let id = moved.unwrap_or_else(|| engine.identity().uuid(logged.id));
-        let Self::Item(index, _) = self else {
-            return id;
+        let id = match logged.kafka {
+            // Every job gives a record the same id.
+            Some(it) => {
+                let place = [it.partition.into(), it.offset, it.timestamp].map(i64::to_be_bytes);
+                derived_id(place.as_flattened(), it.topic)
+            }
+            None => moved.unwrap_or_else(|| engine.identity().uuid(logged.id)),
         };
-        let digest = xxhash_rust::xxh3::xxh3_128_with_seed(id.as_bytes(), u64::from(*index));
-        uuid::Builder::from_random_bytes(digest.to_be_bytes()).into_uuid()
+        match self {
+            Self::Whole => id,
+            Self::Item(index, _) => derived_id(id.as_bytes(), u64::from(*index)),
+        }
     }
+}
+
+fn derived_id(bytes: &[u8], seed: u64) -> Uuid {
+    let digest = xxhash_rust::xxh3::xxh3_128_with_seed(bytes, seed);
+    uuid::Builder::from_random_bytes(digest.to_be_bytes()).into_uuid()
 }
 
 /// An event that the query dropped.
@@ -102,7 +114,7 @@ impl EventReader {
 
     #[inline]
     pub fn parts(&self, logged: &Logged) -> impl Iterator<Item = Part> + use<> {
-        let may_split = !self.is_text && logged.offset >= self.unsplit_before;
+        let may_split = !self.is_text && logged.offset >= self.unsplit_before && !has_flaw(logged);
         parts(may_split.then(|| split(&logged.message.body)).flatten())
     }
 
@@ -114,6 +126,11 @@ impl EventReader {
             Event::new(self.input, part.body(logged).as_bytes()).arrived(timestamp(logged.arrived));
         event.position = part.position(logged).into();
         event.has_system_fields = (logged.era, logged.arrived) >= (0, self.upgraded_at);
+        event.kafka = logged.kafka.map(|it| KafkaRecord {
+            partition: it.partition,
+            timestamp: Timestamp::from_millis(it.timestamp),
+            flaw: it.flaw,
+        });
         if self.is_text {
             wrapped.reserve(message.body.len() + 16);
             wrapped.extend(b"{\"body\":");
@@ -130,12 +147,16 @@ impl EventReader {
             event.metadata = Metadata {
                 event_id: part.id(&self.engine, logged).as_u128(),
                 group_id: message.group.as_deref(),
-                sequence_number: logged.offset,
+                sequence_number: logged.kafka.map_or(logged.offset, |it| it.offset as u64),
                 attributes: &values,
             };
         }
         take(event)
     }
+}
+
+fn has_flaw(logged: &Logged) -> bool {
+    logged.kafka.is_some_and(|it| it.flaw.is_some())
 }
 
 fn parts(items: Option<Vec<Range<usize>>>) -> impl Iterator<Item = Part> {
@@ -152,12 +173,12 @@ pub(crate) async fn read_event(
     event: &BadEvent,
 ) -> Result<Option<(Logged, Part)>> {
     let Position { offset, index } = event.position;
-    let logged = match engine.read_log(event.topic, offset..offset + 1, 0).await {
+    let logged = match log::read(engine, event.topic, offset..offset + 1, 0).await {
         Err(Error::LogTrimmed { .. } | Error::NoSuchTopic) => None,
         read => read?.pop(),
     };
     Ok(logged.and_then(|logged| {
-        let items = (!event.is_text).then(|| split(&logged.message.body));
+        let items = (!event.is_text && !has_flaw(&logged)).then(|| split(&logged.message.body));
         let part = parts(items.flatten()).nth(index as usize)?;
         Some((logged, part))
     }))

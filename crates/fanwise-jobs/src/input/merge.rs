@@ -3,36 +3,28 @@
 //! When the system clock is set back, arrival times start over. So the logs are read one era at a time: see [`Setback`].
 
 use std::collections::VecDeque;
-use std::time::Duration;
+use std::future::pending;
+use std::sync::Arc;
 
 use fanwise_engine::{Engine, Logged};
 use fanwise_model::{Error, Id, Millis, Setback, Time};
-use fanwise_sql::Timestamp;
+use futures_util::future::select_all;
 
+use super::kafka::{Feed, Feeds, load_clock};
+use super::log;
 use crate::Result;
 use crate::store::Cursor;
-use crate::time::{before, millis};
 
 pub(crate) const READ_BYTES: usize = 512 << 10;
 
 /// Time runs on this far past the end of an era, which closes every window and join that was open then.
 const RUN_OUT: Millis = 1000 * 86_400_000;
 
-/// The first offset of an era that rows stamped `from` or later depend on, if the query looks back as far as `read_back`.
-pub(crate) async fn seek(
-    engine: &Engine,
-    topic: Id,
-    era: u64,
-    from: Option<Timestamp>,
-    read_back: Duration,
-) -> Result<u64> {
-    let arrival = from.map_or(0, |it| millis(before(it, read_back)));
-    Ok(engine.seek_log(topic, era, arrival).await?)
-}
-
 pub(crate) struct MergedLogs {
     engine: Engine,
     logs: Vec<Log>,
+    /// Further logs whose ends are wanted as of the same moment, each with its end.
+    watched: Vec<(Id, u64)>,
     /// Every message that arrived before this lies below its log's end.
     horizon: Time,
     /// The era whose messages are being taken.
@@ -47,6 +39,10 @@ struct Log {
     unread: u64,
     end: u64,
     read: VecDeque<Logged>,
+    /// How many offsets each stored message has.
+    scale: u64,
+    /// For a Kafka input that is still being fed: its feed, and its clock as of `end`.
+    kafka: Option<(Arc<Feed>, Time)>,
 }
 
 impl Log {
@@ -56,17 +52,20 @@ impl Log {
 }
 
 impl MergedLogs {
-    pub fn new(engine: Engine, cursors: &[Cursor], era: u64) -> Self {
+    pub fn new(engine: Engine, cursors: &[Cursor], era: u64, feeds: &Feeds) -> Self {
         let log = |it: &Cursor| Log {
             name: it.input.clone(),
             topic: it.topic,
             unread: it.next,
             end: it.next,
             read: VecDeque::new(),
+            scale: log::scale(&engine, it.topic),
+            kafka: feeds.get(&it.topic).map(|feed| (feed.clone(), 0)),
         };
         Self {
-            engine,
             logs: cursors.iter().map(log).collect(),
+            engine,
+            watched: Vec::new(),
             horizon: 0,
             era,
             setbacks: Vec::new(),
@@ -75,14 +74,46 @@ impl MergedLogs {
 
     /// Takes in all that has arrived by now. It costs a commit.
     pub async fn extend(&mut self) -> Result<()> {
-        let topics: Vec<Id> = self.logs.iter().map(|it| it.topic).collect();
+        for log in &mut self.logs {
+            if let Some((_, clock)) = &mut log.kafka {
+                *clock = load_clock(&self.engine, log.topic).await?;
+            }
+        }
+        let topics = self.logs.iter().map(|it| it.topic);
+        let topics: Vec<Id> = topics.chain(self.watched.iter().map(|it| it.0)).collect();
         let frontier = self.engine.frontier(&topics).await?;
-        self.logs
-            .iter_mut()
-            .zip(frontier.logs)
-            .for_each(|(log, status)| log.end = status.end);
-        (self.horizon, self.setbacks) = (frontier.time + 1, frontier.setbacks);
+        let mut ends = frontier.logs.iter().map(|it| it.end);
+        (self.logs.iter_mut().zip(&mut ends)).for_each(|(log, end)| log.end = end * log.scale);
+        (self.watched.iter_mut().zip(ends)).for_each(|(log, end)| log.1 = end);
+        (self.horizon, self.setbacks) = (
+            (frontier.time + 1).min(self.kafka_clock()),
+            frontier.setbacks,
+        );
         Ok(())
+    }
+
+    fn feeds(&self) -> impl Iterator<Item = &(Arc<Feed>, Time)> {
+        self.logs.iter().flat_map(|it| &it.kafka)
+    }
+
+    fn kafka_clock(&self) -> Time {
+        self.feeds()
+            .map(|(_, clock)| *clock)
+            .min()
+            .unwrap_or(Time::MAX)
+    }
+
+    /// Follows the end of a log that is no input, from the next [`MergedLogs::extend`] on.
+    pub fn watch(&mut self, topic: Id) {
+        self.watched.push((topic, 0));
+    }
+
+    /// The end of a log that is watched. Whatever arrived before the horizon lies below it.
+    pub fn end_of(&self, topic: Id) -> u64 {
+        self.watched
+            .iter()
+            .find(|it| it.0 == topic)
+            .map_or(0, |it| it.1)
     }
 
     /// Leaves out what arrived from this time on, until the next [`MergedLogs::extend`].
@@ -106,14 +137,53 @@ impl MergedLogs {
         Some(self.era)
     }
 
-    /// Waits until there is a message to take.
+    /// Tells the Kafka inputs the next time that the job needs, which is `due` unless a message comes before.
+    ///
+    /// Gives `due` if only the server's clock has yet to reach it. Otherwise [`MergedLogs::grown`] does the waiting.
+    pub fn await_time(&self, due: Option<Time>) -> Option<Time> {
+        let awaited = self
+            .peek()
+            .map(|(_, arrived)| arrived + 1)
+            .into_iter()
+            .chain(due)
+            .min();
+        for (feed, _) in self.feeds() {
+            feed.awaited
+                .send_if_modified(|it| std::mem::replace(it, awaited) != awaited);
+            feed.has_read.notify_one();
+        }
+        due.filter(|it| *it <= self.kafka_clock())
+    }
+
+    /// Waits until there may be a message to take.
     pub async fn grown(&self) -> Result<()> {
-        let ends: Vec<_> = self
+        if self
+            .peek()
+            .is_some_and(|(_, arrived)| arrived < self.kafka_clock())
+        {
+            return Ok(());
+        }
+        let emptied = self
             .logs
             .iter()
-            .map(|it| (it.topic, it.unread - it.read.len() as u64))
-            .collect();
-        Ok(self.engine.log_grown(&ends).await?)
+            .filter(|it| it.kafka.is_none() && it.read.is_empty());
+        let ends = emptied.map(|it| (it.topic, it.unread / it.scale));
+        let ends: Vec<_> = ends.chain(self.watched.iter().copied()).collect();
+        let any_clock = async {
+            let each: Vec<_> = self
+                .feeds()
+                .map(|(feed, clock)| Box::pin(feed.passed(*clock)))
+                .collect();
+            match each.is_empty() {
+                true => pending().await,
+                false => select_all(each).await.0,
+            }
+        };
+        tokio::select! {
+            biased;
+            grown = self.engine.log_grown(&ends), if !ends.is_empty() => Ok(grown?),
+            passed = any_clock => passed,
+        }
     }
 
     /// Whether the next message cannot be known without a [`MergedLogs::fill`].
@@ -124,10 +194,15 @@ impl MergedLogs {
     pub async fn fill(&mut self) -> Result<()> {
         for log in self.logs.iter_mut().filter(|it| it.needs_read()) {
             let offsets = log.unread..log.end;
-            log.read = match self.engine.read_log(log.topic, offsets, READ_BYTES).await {
+            log.read = match log::read(&self.engine, log.topic, offsets, READ_BYTES).await {
                 Err(Error::LogTrimmed { offset, first }) => {
+                    let what = if log.scale == 1 {
+                        "events"
+                    } else {
+                        "batches of events"
+                    };
                     return Err(crate::Error::Refused(format!(
-                        "the log of {} outgrew its size limit and lost {} events that the job had not read; \
+                        "the log of {} outgrew its size limit and lost {} {what} that the job had not read; \
                          start the job with --from to go on without them",
                         log.name,
                         first - offset
@@ -135,7 +210,10 @@ impl MergedLogs {
                 }
                 read => read?.into(),
             };
-            log.unread += log.read.len() as u64;
+            log.unread = log.read.back().map_or(log.unread, |it| it.offset + 1);
+            log.kafka
+                .iter()
+                .for_each(|(feed, _)| feed.has_read.notify_one());
             log.read.retain(|it| it.era >= self.era);
         }
         Ok(())

@@ -2,10 +2,13 @@
 
 pub(crate) mod binding;
 mod event;
+pub(crate) mod kafka;
+pub(crate) mod log;
 mod merge;
 mod queue;
 mod split;
 
 pub(crate) use event::{EventReader, Part, Rejected, read_event};
-pub(crate) use merge::{MergedLogs, READ_BYTES, seek};
+pub(crate) use log::seek;
+pub(crate) use merge::{MergedLogs, READ_BYTES};
 pub(crate) use queue::{hide, move_messages, publish_received};

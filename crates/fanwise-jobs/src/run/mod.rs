@@ -17,6 +17,7 @@ use fanwise_sql::{Fault, Outcome, Row, RunError, Timestamp};
 use crate::definition::{Definition, Named, Output};
 use crate::input::{EventReader, MergedLogs, Part, Rejected};
 use crate::job::Job;
+use crate::reference::Tables;
 use crate::store::{Checkpoint, Position, Sequence, Skips};
 use crate::time::timestamp;
 use crate::{Error, Result};
@@ -35,6 +36,7 @@ const GAP: Time = 20;
 pub(crate) struct Run {
     pub definition: Arc<Definition>,
     pub logs: MergedLogs,
+    pub tables: Tables,
     query: fanwise_sql::Run,
     /// Where the run is, except for the outputs' sequences.
     pub position: Checkpoint,
@@ -108,8 +110,15 @@ impl Run {
             std::mem::take(&mut position.outputs.entry(output.key()).or_default().sequence)
         };
         let sequences = definition.outputs.iter().map(take).collect();
+        let mut logs = MergedLogs::new(
+            engine.clone(),
+            &position.cursors,
+            position.era,
+            &job.feeds.lock(),
+        );
         Ok(Self {
-            logs: MergedLogs::new(engine.clone(), &position.cursors, position.era),
+            tables: Tables::open(job, &definition, &mut logs).await?,
+            logs,
             readers,
             left_out,
             skipped,
@@ -173,7 +182,10 @@ impl Run {
 
     pub async fn step(&mut self, emit: Emit<'_>) -> Result<Batch> {
         self.logs.fill().await?;
-        let mut batch = Batch::default();
+        let mut batch = Batch {
+            is_eventful: self.update_tables().await?,
+            ..Batch::default()
+        };
         let rows_before = self.query.counters().rows;
         self.released.clear();
         batch.failure = match self.definition.plan.functions().is_empty() {
@@ -193,13 +205,36 @@ impl Run {
         Ok(batch)
     }
 
+    /// Gives the query the reference data for the next moment at which it has something to do. True if that changed.
+    async fn update_tables(&mut self) -> Result<bool> {
+        if self.definition.references.is_empty() || self.logs.is_starved() {
+            return Ok(false);
+        }
+        // A tick belongs to the millisecond before its time.
+        let tick = self
+            .next_due()
+            .unwrap_or(Time::MAX)
+            .min(self.logs.horizon())
+            .saturating_sub(1);
+        let time = self
+            .logs
+            .peek()
+            .map_or(tick, |(_, arrived)| arrived.min(tick));
+        let (era, time) = (self.position.era, time.max(self.position.clock));
+        self.tables
+            .move_to(era, time, &self.logs, &mut self.query)
+            .await
+    }
+
     fn compute(&mut self, batch: &mut Batch, emit: Emit) -> Result<(), RunError> {
         // To leave out exactly the rows that the run before an edit wrote, the clock must stop where that run's did.
         let stops = self
             .sequences
             .iter()
             .filter_map(|it| Some(it.cut.ahead?.clock));
-        let limit = stops.fold(self.logs.horizon(), Time::min);
+        let limit = stops
+            .chain(self.tables.next_change(self.position.era))
+            .fold(self.logs.horizon(), Time::min);
         let (mut last_arrival, rows_before) = (None, self.query.counters().rows);
         let clock = loop {
             if self.logs.is_starved() {

@@ -18,7 +18,7 @@ use tokio_util::sync::CancellationToken;
 use super::state_limit::StateLimit;
 use super::{Batch, Failure, Run};
 use crate::definition::{Definition, Named};
-use crate::input::seek;
+use crate::input::{log, seek};
 use crate::job::{Confirmed, Job};
 use crate::output::{BATCHES_WAITING, DeadLetters, Writer};
 use crate::store::Checkpoint;
@@ -222,7 +222,14 @@ impl Worker {
                 .next_due()
                 .into_iter()
                 .chain(self.edit_due_at())
+                .chain(
+                    self.run
+                        .tables
+                        .next_change(self.run.position.era)
+                        .map(|it| it + 1),
+                )
                 .min();
+            let due = self.run.logs.await_time(due);
             // Timers may stand still while the machine sleeps, and the engine's clock does not.
             let wait = due.map(|it| {
                 Duration::from_millis(it.saturating_sub(self.job.engine().now()).min(10_000))
@@ -340,7 +347,8 @@ impl Worker {
         let (engine, mut keep_from) = (self.job.engine(), Vec::new());
         for cursor in &checkpoint.cursors {
             let offset = seek(engine, cursor.topic, checkpoint.era, from, read_back).await?;
-            keep_from.push(offset.max(cursor.origin).min(cursor.next));
+            let offset = offset.max(cursor.origin).min(cursor.next);
+            keep_from.push(log::reader_position(engine, cursor.topic, offset));
         }
         let saving = self.job.keys.save(&checkpoint, Some(state), &keep_from);
         Ok(engine.transact(saving).await?)

@@ -1,5 +1,6 @@
 //! The operations on a server's jobs. The admin API, the console and the configuration file all call these.
 
+mod kafka;
 mod reload;
 mod supervise;
 mod trial;
@@ -22,11 +23,12 @@ use tracing::info;
 
 use crate::definition::{Definition, Resolved};
 use crate::edit::{delete_unused, start_from};
+use crate::input::kafka::deleting_logs;
 use crate::input::{binding, move_messages};
 use crate::job::{Context, Job};
 use crate::output::LeaderFence;
 use crate::store::{Binding, Keys, RECORDS, Record, Revision, Skips, StoredRevision};
-use crate::{Connector, Error, ErrorReport, Result, Source, Start, Status};
+use crate::{Connector, Error, ErrorReport, FilePart, Result, Source, Start, Status, reference};
 pub use trial::{Trial, TrialOutput, TrialReport};
 
 /// What a server gives its jobs.
@@ -39,6 +41,8 @@ pub struct Options {
     pub connector: Connector,
     /// A job fails once its query's state, as saved, is larger.
     pub state_bytes_max: u64,
+    /// The engine's limit for a log, which a Kafka input keeps clear of.
+    pub log_bytes_max: u64,
 }
 
 impl Options {
@@ -55,6 +59,7 @@ impl Options {
             runtime: Handle::current(),
             connector,
             state_bytes_max: Self::STATE_BYTES_MAX,
+            log_bytes_max: fanwise_engine::Limits::default().log_bytes,
         }
     }
 }
@@ -99,7 +104,7 @@ struct Shared {
 #[derive(Default)]
 struct Tasks {
     worker: Option<(CancellationToken, AbortOnDropHandle<()>)>,
-    /// Each moves a queue's messages to the log of this hidden topic.
+    /// Each moves a queue's messages or a Kafka topic's records to the log of this hidden topic.
     movers: BTreeMap<Id, AbortOnDropHandle<()>>,
 }
 
@@ -152,6 +157,7 @@ impl Jobs {
             queue_arn_prefix: options.queue_arn_prefix,
             connector: options.connector,
             state_bytes_max: options.state_bytes_max,
+            log_bytes_max: options.log_bytes_max,
             stale: <_>::default(),
         });
         Self(Arc::new(Shared {
@@ -175,6 +181,7 @@ impl Jobs {
             shared.launch(&job, all.entry(job.keys.0).or_default());
             shared.jobs.write().insert(job.name.clone(), job);
         }
+        reference::delete_abandoned(&engine).await?;
         shared.start_reloader();
         Ok(Self(shared))
     }
@@ -209,6 +216,7 @@ impl Jobs {
     pub async fn check(&self, source: Source) -> Result<String> {
         self.detached(|shared| async move {
             let definition = shared.compile(&source)?;
+            reference::check_files(&shared.context, &definition).await?;
             shared.resolve(&definition).map(|_| definition.name)
         })
         .await
@@ -246,8 +254,23 @@ impl Jobs {
 
     /// As [`Jobs::apply`], which refuses an edit that drops a queue whose messages the job has not read.
     pub async fn apply_with(&self, source: Source, force: Force) -> Result<Applied> {
-        self.detached(|shared| async move { shared.apply(source, force).await })
-            .await
+        let applied = self
+            .detached(|shared| async move { shared.apply(source, force).await })
+            .await?;
+        if let Ok(job) = self.0.find(&applied.job.name) {
+            kafka::await_latest(&job).await;
+        }
+        Ok(applied)
+    }
+
+    /// Stores a part of a large reference file, for a definition that is about to be applied.
+    pub async fn upload(&self, name: &str, part: FilePart) -> Result<()> {
+        let name = name.to_owned();
+        self.detached(|shared| async move {
+            let _alone = shared.lock_for(&name).await?;
+            reference::upload(&shared.context.engine, &name, part).await
+        })
+        .await
     }
 
     pub async fn start(&self, name: &str, start: Start) -> Result<Status> {
@@ -300,8 +323,11 @@ impl Jobs {
     }
 
     /// Prepares to try a query with the job's inputs, reference data and time policy.
-    pub fn trial(&self, name: &str, query: &str) -> Result<Trial> {
-        Ok(Trial::like(query, Some(self.0.find(name)?.revision()?))?)
+    pub async fn trial(&self, name: &str, query: &str) -> Result<Trial> {
+        let job = self.0.find(name)?;
+        let trial = Trial::like(query, Some(job.revision()?))?;
+        self.detached(|_| async move { trial.with_tables_of(&job).await })
+            .await
     }
 
     /// The definition as last applied. It holds no secret.
@@ -338,6 +364,7 @@ impl Shared {
             let spawn = || AbortOnDropHandle::new(self.spawn(mover));
             tasks.movers.entry(topic).or_insert_with(spawn);
         }
+        self.launch_kafka(job, tasks);
         let record = job.record();
         if record.is_started && record.failure.is_none() && !self.context.is_stale(&job.name) {
             let stop = CancellationToken::new();
@@ -350,19 +377,26 @@ impl Shared {
         let (definition, access) = (Definition::compile(source)?, &self.context.access);
         definition.check_targets(|it| it.check(access))?;
         definition.check_targets(|it| it.check_environment(access))?;
+        definition.check_origins(|it| it.check(access), |it| it.check(access))?;
+        definition.check_origins(
+            |it| it.check_environment(access),
+            |it| it.check_environment(access),
+        )?;
         Ok(definition)
     }
 
-    fn resolve(&self, definition: &Definition) -> Result<Vec<Resolved>> {
+    fn resolve(&self, definition: &Definition) -> Result<Vec<Option<Resolved>>> {
         let keys = self.find(&definition.name).ok().map(|it| it.keys);
         Ok((self.context.engine).lookup(|catalog| binding::resolve(catalog, definition, keys))?)
     }
 
     async fn apply(&self, source: Source, Force { force }: Force) -> Result<Applied> {
+        source.check_size_without(&[])?;
         let definition = Arc::new(self.compile(&source)?);
         let mut all = self.lock_for(&definition.name).await?;
         let resolved = self.resolve(&definition)?;
         let Ok(job) = self.find(&definition.name) else {
+            reference::check_files(&self.context, &definition).await?;
             let (record, revision) = self.store(None, source, definition).await?;
             let job = Arc::new(Job::new(self.context.clone(), record, Ok(revision)));
             self.launch(&job, all.entry(job.keys.0).or_default());
@@ -379,11 +413,12 @@ impl Shared {
                 job: job.status().await?,
             });
         }
+        reference::check_files(&self.context, &definition).await?;
         let tasks = all.entry(job.keys.0).or_default();
         tasks.halt().await;
         let revising = async {
             if !force {
-                let kept = Vec::from_iter(resolved.iter().map(|it| &*it.meta().key));
+                let kept = Vec::from_iter(resolved.iter().flatten().map(|it| &*it.meta().key));
                 tasks.halt_to_drop_queues(&job, &kept, "apply FILE").await?;
             }
             let (record, revision) = self.store(Some(job.record()), source, definition).await?;
@@ -431,7 +466,12 @@ impl Shared {
             };
             let keys = Keys(record.id);
             let inputs = binding::bind(edit, &definition, keys)?;
-            let stored = StoredRevision { source, inputs };
+            let reference_logs = reference::bind(edit, &definition, keys)?;
+            let stored = StoredRevision {
+                source,
+                inputs,
+                reference_logs,
+            };
             edit.push(record.put());
             edit.push(keys.put_revision(record.revision, &stored));
             let revision = Revision {
@@ -454,6 +494,9 @@ impl Shared {
         tasks.halt().await;
         let starting = async {
             start_from(&job, &job.revision()?, start).await?;
+            if start != Start::LastStopped {
+                kafka::skip_lost_records(&job).await?;
+            }
             job.report_stored().await?;
             job.set_state(true, None).await
         };
@@ -511,17 +554,18 @@ impl Shared {
             edit.push(Change::DeleteNote(format!("{RECORDS}{name}")));
             Ok(())
         });
-        deleting.await?;
+        deleting_logs(job.engine(), job.keys, deleting).await?;
         info!("job {name} deleted");
         Ok(())
     }
 }
 
 /// Whether the job has this source already, and its names still mean the same topics.
-fn is_current(job: &Job, source: &Source, resolved: &[Resolved]) -> Result<bool> {
+fn is_current(job: &Job, source: &Source, resolved: &[Option<Resolved>]) -> Result<bool> {
     let stored = (job.keys).load_revision(job.engine(), job.record().revision)?;
-    let is_same = |(binding, found): (&Binding, &Resolved)| {
-        binding.topic == found.meta().id || binding.queue.as_ref() == Some(&found.meta().key)
+    let is_same = |(binding, found): (&Binding, &Option<Resolved>)| {
+        let meta = found.as_ref().map(Resolved::meta);
+        meta.is_none_or(|it| binding.topic == it.id || binding.queue.as_ref() == Some(&it.key))
     };
     Ok(stored.source == *source && stored.inputs.iter().zip(resolved).all(is_same))
 }

@@ -11,6 +11,7 @@ use crate::backoff::Backoff;
 use crate::edit::{Handover, first_run, hand_over};
 use crate::job::Job;
 use crate::output::DeadLetters;
+use crate::reference::refreshing;
 use crate::run::{Failure, STOP, Worker};
 use crate::store::{BadEvent, Checkpoint, Revision, Skips};
 use crate::time::{before, show, timestamp};
@@ -20,7 +21,7 @@ pub(super) async fn supervise(job: Arc<Job>, stop: CancellationToken) {
     let outcome = tokio::select! {
         biased;
         () = job.engine().stopped() => return,
-        outcome = STOP.scope(stop.clone(), retry(&job, &stop)) => outcome,
+        outcome = refreshing(&job, &stop, STOP.scope(stop.clone(), retry(&job, &stop))) => outcome.unwrap_or(Ok(())),
     };
     let Err(Failure { error, bad_event }) = outcome else {
         return drop(job.report_stored().await);

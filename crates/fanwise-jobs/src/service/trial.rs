@@ -1,17 +1,20 @@
 //! Tries a query on a few messages, as a job would read them, and writes nothing.
 
+use std::sync::Arc;
 use std::time::Duration;
 
 use fanwise_engine::{Engine, Logged};
 use fanwise_model::Id;
 use fanwise_sql::{
-    Outcome, Plan, References, Row, Run, TimePolicy, compile_with, limits, same_name,
+    Outcome, Plan, References, Row, Run, TimePolicy, compile_partitioned, limits, same_name,
 };
 use serde::Serialize;
 
 use crate::Problem;
-use crate::definition::explain;
-use crate::input::EventReader;
+use crate::definition::{explain, partitioned};
+use crate::input::{EventReader, kafka, log};
+use crate::job::Job;
+use crate::reference::{self, Table};
 use crate::store::Revision;
 
 const ROWS_KEPT: usize = 200;
@@ -24,6 +27,8 @@ pub struct Trial {
     plan: Plan,
     /// The job whose inputs, functions, reference data and time policy it borrows.
     job: Option<Revision>,
+    /// The latest version of each table that the query joins with.
+    tables: Vec<Arc<Table>>,
 }
 
 #[derive(Debug, Default, Serialize)]
@@ -53,9 +58,47 @@ impl Trial {
         let functions = job
             .as_ref()
             .map(|it| it.definition.plan.functions().clone());
-        let plan = compile_with(query, &functions.unwrap_or_default())
-            .map_err(|error| Problem::at(error.line, explain(&error)))?;
-        Ok(Self { plan, job })
+        let inputs = job.as_ref().map(|it| partitioned(&it.definition.inputs));
+        let plan = compile_partitioned(
+            query,
+            &functions.unwrap_or_default(),
+            inputs.unwrap_or_default(),
+        )
+        .map_err(|error| Problem::at(error.line, explain(&error)))?;
+        Ok(Self {
+            plan,
+            job,
+            tables: Vec::new(),
+        })
+    }
+
+    /// Loads those of the query's reference tables that the job has.
+    pub(crate) async fn with_tables_of(mut self, job: &Job) -> crate::Result<Self> {
+        let definition = job.revision()?.definition;
+        let names = Vec::from_iter(self.plan.references());
+        for (at, name) in names.into_iter().enumerate() {
+            if let Some(table) = definition
+                .references
+                .iter()
+                .find(|it| same_name(&it.name, name))
+            {
+                self.tables
+                    .push(reference::latest(job, table, &self.plan, at).await?);
+            }
+        }
+        Ok(self)
+    }
+
+    /// The last events of a Kafka input's log, up to `count`. `None` for any other log, which is read as a topic's.
+    pub async fn kafka_sample(
+        engine: &Engine,
+        topic: Id,
+        count: usize,
+    ) -> crate::Result<Option<Vec<Logged>>> {
+        match kafka::is_packed(engine, topic) {
+            true => Ok(Some(log::latest_packed(engine, topic, count).await?)),
+            false => Ok(None),
+        }
     }
 
     /// Each name that the query reads, with the topic whose log the job reads under it.
@@ -91,13 +134,14 @@ impl Trial {
             Some(definition) => definition.policy,
             None => lenient,
         };
-        let none = References::default();
-        Run::new(
-            &self.plan,
-            policy,
-            definition.map_or(&none, |it| &it.references),
-        )
-        .map_err(Problem::new)
+        // The query's start then names any table that the job lacks.
+        let references =
+            definition.map_or_else(References::default, |it| References::empty(&it.plan));
+        let mut run = Run::new(&self.plan, policy, &references).map_err(Problem::new)?;
+        self.tables
+            .iter()
+            .for_each(|it| run.set_reference(&it.index));
+        Ok(run)
     }
 
     /// Takes each input's messages, in the order of [`Trial::inputs`], and closes every window after the last.

@@ -8,6 +8,10 @@
 //! | blob | `jobs/ID/state` | The query's state at the checkpoint; none at the start of a run |
 //! | reader | `jobs/ID/reader/TOPIC` | Keeps the log from where the next run would start to read |
 //! | topic | `jobs/ID/queue/KEY` | The log of a queue input |
+//! | topic | `jobs/ID/kafka/TOPIC/INPUT` | The log of a Kafka input |
+//! | blob, marks | `jobs/kafka/LOG/position`, `…/commits`, `…/clock` | How far that log has read Kafka |
+//! | topics, readers | `jobs/ID/reference/DIGEST/NAME/versions`, `…/rows` | The versions of a reference query's result, and their rows |
+//! | topic, reader | `jobs/files/NAME/DIGEST` | The rows of a large reference file |
 //! | blob, mark | `jobs/ID/skips`, `jobs/ID/skips-sent` | [`Skips`], and how many of their dead letters were sent |
 //! | mark | `jobs/ID/offered/OUTPUT` | The most rows that a database can have had from this run |
 //! | mark | `jobs/ID/sent/OUTPUT` | The rows sent to a topic or queue |
@@ -63,6 +67,9 @@ pub(crate) struct StoredRevision {
     pub source: Source,
     /// In the plan's order.
     pub inputs: Vec<Binding>,
+    /// The hidden topics that hold its reference data.
+    #[serde(default)]
+    pub reference_logs: Vec<Id>,
 }
 
 /// One `apply` of a job, compiled.
@@ -181,7 +188,7 @@ struct Versioned<T> {
     value: T,
 }
 
-fn encode(value: &impl Serialize) -> String {
+pub(crate) fn encode(value: &impl Serialize) -> String {
     serde_json::to_string(&Versioned {
         version: FORMAT_VERSION,
         value,
@@ -189,7 +196,7 @@ fn encode(value: &impl Serialize) -> String {
     .expect("every key is a string")
 }
 
-fn decode<T: DeserializeOwned>(json: &[u8]) -> Result<T> {
+pub(crate) fn decode<T: DeserializeOwned>(json: &[u8]) -> Result<T> {
     match serde_json::from_slice(json) {
         Ok(Versioned {
             version: FORMAT_VERSION,
@@ -241,6 +248,15 @@ impl Keys {
 
     pub fn queue_log(self, queue_key: &str) -> String {
         self.key(format_args!("queue/{queue_key}"))
+    }
+
+    pub fn kafka_log(self, input: &str, topic: &str) -> String {
+        self.key(format_args!("kafka/{topic}/{input}"))
+    }
+
+    pub fn is_kafka_log(key: &str) -> bool {
+        let rest = key.strip_prefix("jobs/").and_then(|it| it.split_once('/'));
+        rest.is_some_and(|(id, rest)| id.parse::<u64>().is_ok() && rest.starts_with("kafka/"))
     }
 
     pub fn sent(self, output: &str) -> String {
@@ -394,24 +410,43 @@ impl Keys {
         }
     }
 
-    /// Deletes every revision but those `kept`, and every reader and hidden topic but those of `topics`.
+    /// Deletes every revision but those `kept`, and every reader and hidden topic but theirs and those of `topics`.
     pub fn delete_unused(self, edit: &mut Edit, kept: &[u64], topics: &[Id]) {
         let catalog = edit.catalog();
         let (prefix, revisions) = (self.key(""), self.key("revision/"));
-        let notes = catalog
-            .notes(&revisions, None)
-            .filter(|note| !kept.iter().any(|it| self.revision(*it) == note.key));
-        let readers = catalog
-            .readers()
-            .filter(|it| it.key.starts_with(&prefix) && !topics.contains(&it.topic));
-        let logs = catalog
+        let (kept, notes): (Vec<_>, Vec<_>) = (catalog.notes(&revisions, None))
+            .partition(|note| kept.iter().any(|it| self.revision(*it) == note.key));
+        let needed: BTreeSet<Id> = kept
+            .into_iter()
+            .flat_map(reference_logs)
+            .chain(topics.iter().copied())
+            .collect();
+        let own = catalog
             .topics
             .with_prefix(&prefix, None)
-            .filter(|it| !topics.contains(&it.meta.id));
-        let changes: Vec<_> = (notes.map(|it| Change::DeleteNote(it.key.clone())))
+            .map(|it| it.meta.id);
+        let logs: BTreeSet<Id> = own
+            .chain(notes.iter().flat_map(|it| reference_logs(it)))
+            .collect();
+        let readers = catalog.readers().filter(|it| {
+            (it.key.starts_with(&prefix) || logs.contains(&it.topic)) && !needed.contains(&it.topic)
+        });
+        let changes: Vec<_> = (notes.iter().map(|it| Change::DeleteNote(it.key.clone())))
             .chain(readers.map(|it| Change::DeleteReader(it.key.clone())))
-            .chain(logs.map(|it| Change::DeleteTopic(it.meta.id)))
+            .chain(logs.difference(&needed).map(|it| Change::DeleteTopic(*it)))
             .collect();
         changes.into_iter().for_each(|change| edit.push(change));
     }
+}
+
+/// [`StoredRevision::reference_logs`], of a revision's note.
+pub(crate) fn reference_logs(revision: &Note) -> Vec<Id> {
+    #[derive(Default, Deserialize)]
+    struct Logs {
+        #[serde(default)]
+        reference_logs: Vec<Id>,
+    }
+    decode::<Logs>(revision.value.as_bytes())
+        .unwrap_or_default()
+        .reference_logs
 }

@@ -151,6 +151,7 @@ fn new_reference_data_applies_from_the_edit_on() {
         let source = Source {
             toml: toml.clone(),
             files: [("r.json".into(), rows.into())].into(),
+            ..Source::default()
         };
         world.wait(world.jobs.apply(source)).unwrap();
         world.start("j");
@@ -174,6 +175,7 @@ fn a_changed_script_takes_over_like_a_changed_query() {
     let source = |script: &str| Source {
         toml: toml.clone(),
         files: [("f.js".into(), script.into())].into(),
+        ..Source::default()
     };
     for script in ["(k) => k * 10", "(k) => k * 20"] {
         world.wait(world.jobs.apply(source(script))).unwrap();

@@ -4,6 +4,7 @@ use async_trait::async_trait;
 
 use super::cell::Cell;
 use super::name::TableName;
+use super::select::Take;
 use super::table::Table;
 use crate::Error;
 
@@ -62,6 +63,9 @@ pub(super) trait Connection: Send {
         sql: &str,
         parameters: &[&Cell<'_>],
     ) -> Result<Vec<Vec<String>>, Fault>;
+
+    /// Runs a user's query, and gives each row as a JSON object. The connection is of no use afterwards.
+    async fn select(&mut self, sql: &str, take: Take<'_>) -> Result<(), Fault>;
 
     /// Starts a transaction whose commit will be durable.
     async fn begin(&mut self) -> Result<(), Fault>;

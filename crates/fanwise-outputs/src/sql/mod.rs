@@ -11,6 +11,7 @@ mod name;
 mod postgres;
 mod progress;
 mod schema;
+mod select;
 mod session;
 mod sqlite;
 mod sqlserver;
@@ -21,6 +22,7 @@ mod tests;
 mod transaction;
 
 pub(crate) use name::{TableName, check_name};
+pub use select::{Select, SelectFrom};
 
 use std::path::PathBuf;
 use std::sync::Arc;
@@ -54,29 +56,36 @@ impl Server {
         access: &Access,
         origin: &Origin,
     ) -> Result<Box<dyn Connection>, Error> {
-        let (database, url) = match self {
+        match self {
             Self::File(path) => {
                 let path = access.output_file(path).map_err(Error::unavailable)?;
-                return sqlite::connect(path, !origin.has_table).await;
+                sqlite::connect(path, !origin.has_table).await
             }
             Self::Remote(database, url) => {
-                (*database, url.resolve(access).map_err(Error::unavailable)?)
+                let url = url.resolve(access).map_err(Error::unavailable)?;
+                connect(*database, &url, access).await
             }
-        };
-        let address = Address::parse(database, &url, access).map_err(Error::unavailable)?;
-        let connecting = async {
-            match database {
-                Database::Postgres => postgres::connect(&address).await,
-                Database::Mysql => mysql::connect(&address).await,
-                Database::SqlServer => sqlserver::connect(&address, access).await,
-            }
-        };
-        let outcome = tokio::time::timeout(CONNECT_TIMEOUT, connecting).await;
-        let Address { host, port, .. } = &address;
-        (outcome.unwrap_or_else(|_| Err(Error::unavailable("no answer")))).map_err(|error| {
-            Error::unavailable(format!("cannot connect to {host}:{port}: {error}"))
-        })
+        }
     }
+}
+
+async fn connect(
+    database: Database,
+    url: &str,
+    access: &Access,
+) -> Result<Box<dyn Connection>, Error> {
+    let address = Address::parse(database, url, access).map_err(Error::unavailable)?;
+    let connecting = async {
+        match database {
+            Database::Postgres => postgres::connect(&address).await,
+            Database::Mysql => mysql::connect(&address).await,
+            Database::SqlServer => sqlserver::connect(&address, access).await,
+        }
+    };
+    let outcome = tokio::time::timeout(CONNECT_TIMEOUT, connecting).await;
+    let Address { host, port, .. } = &address;
+    (outcome.unwrap_or_else(|_| Err(Error::unavailable("no answer"))))
+        .map_err(|error| Error::unavailable(format!("cannot connect to {host}:{port}: {error}")))
 }
 
 pub(crate) struct SqlOutput {

@@ -37,7 +37,7 @@ pub struct LimitOptions {
 
     /// Disk for one topic's log; past it the oldest part goes, and a job that had not read it fails
     #[arg(long, env = "FANWISE_MAX_LOG_SIZE", value_name = "SIZE", default_value_t = ByteSize(Limits::default().log_bytes))]
-    max_log_size: ByteSize,
+    pub max_log_size: ByteSize,
 
     /// Receives that wait for a message at one time
     #[arg(long, env = "FANWISE_MAX_LONG_POLLS", value_name = "COUNT", default_value_t = Limits::default().long_polls)]

@@ -16,6 +16,8 @@ pub(crate) struct Graph {
     /// The names of those that the query calls.
     pub called: BTreeSet<Text>,
     pub inputs: Vec<Input>,
+    /// The names of the inputs that have partitions.
+    pub partitioned: Vec<Text>,
     /// One for each of `inputs`.
     pub streams: Vec<Stream>,
     pub references: Vec<Layout>,

@@ -15,6 +15,7 @@ pub(crate) enum Slot {
     Arrival,
     Attributes,
     SequenceNumber,
+    Partition,
 }
 
 impl Slot {

@@ -3,7 +3,7 @@
 use super::Slot;
 use super::bind::{Binder, record};
 use super::call::check_arguments;
-use super::scope::Source;
+use super::scope::{Shape, Source};
 use crate::error::{Result, Span};
 use crate::eval::{Expr, Op, Type};
 use crate::syntax;
@@ -56,6 +56,11 @@ impl Binder<'_> {
         })
     }
 
+    fn is_partitioned(&self, source: &Source) -> bool {
+        let mut names = self.graph.partitioned.iter();
+        matches!(source.shape, Shape::Stream(input) if names.any(|it| same_name(it, &self.graph.inputs[input].name)))
+    }
+
     fn property(&mut self, source: &Source, name: &str, span: Span) -> Result<Option<Expr>> {
         let is = |names: &[&str]| names.iter().any(|known| same_name(known, name));
         let slot = match () {
@@ -64,6 +69,8 @@ impl Binder<'_> {
             _ if is(&["GroupId", "MessageGroupId", "PartitionKey"]) => Slot::GroupId,
             _ if is(&[ARRIVAL_FIELD, PROCESSED_FIELD, "EnqueuedTime"]) => Slot::Arrival,
             _ if is(&["SequenceNumber", "Offset"]) => Slot::SequenceNumber,
+            // Other inputs get no slot for it, since saved states hold rows of a fixed width.
+            _ if is(&[PARTITION_FIELD]) && self.is_partitioned(source) => Slot::Partition,
             _ if is(&[PARTITION_FIELD]) => {
                 return Ok(Some(Expr::leaf(Op::Literal(PARTITION.clone()), span)));
             }

@@ -129,9 +129,19 @@ pub fn compile(query: &str) -> Result<Plan, CompileError> {
 
 /// Compiles a query that may call these functions.
 pub fn compile_with(query: &str, functions: &Functions) -> Result<Plan, CompileError> {
+    compile_partitioned(query, functions, Vec::new())
+}
+
+/// As [`compile_with`], where the inputs with these names read Kafka and so have partitions.
+pub fn compile_partitioned(
+    query: &str,
+    functions: &Functions,
+    inputs: Vec<Text>,
+) -> Result<Plan, CompileError> {
     let query = query.strip_prefix('\u{feff}').unwrap_or(query);
-    let graph =
-        syntax::parse(query).and_then(|tree| plan(query, &tree, Graph::new(query, functions)));
+    let mut graph = Graph::new(query, functions);
+    graph.partitioned = inputs;
+    let graph = syntax::parse(query).and_then(|tree| plan(query, &tree, graph));
     graph
         .map(|graph| Plan(Arc::new(graph)))
         .map_err(|problem| problem.into_compile_error(query))

@@ -4,7 +4,7 @@ use super::Event;
 use crate::eval::{Frame, eval_all};
 use crate::json::{FieldReader, read_record};
 use crate::plan::{Slot, Stream};
-use crate::system::{ARRIVAL_FIELD, system_field};
+use crate::system::{ARRIVAL_FIELD, in_partition, system_field};
 use crate::time::Timestamp;
 use crate::value::{Record, Value};
 use std::sync::Arc;
@@ -56,6 +56,9 @@ impl Decoder {
         event: &Event,
         row: &mut [Value],
     ) -> Result<Times, String> {
+        if let Some(flaw) = event.kafka.and_then(|it| it.flaw) {
+            return Err(flaw.into());
+        }
         match &mut self.fields {
             Some(fields) => fields.read(event.json, row)?,
             None => stream.layout.fill(&read_record(event.json)?, row),
@@ -72,7 +75,7 @@ impl Decoder {
                     .map_err(|reason| format!("{ARRIVAL_FIELD}: {reason}"))?,
             ),
             (Some(stamp), field @ Value::Null) => {
-                *field = Value::DateTime(stamp);
+                *field = Value::DateTime(event.kafka.map_or(stamp, |it| it.timestamp));
                 Some(stamp)
             }
             (stamp, _) => stamp,
@@ -106,7 +109,10 @@ impl Decoder {
 
     fn fill_system_fields(&self, slots: &[Slot], event: &Event, row: &mut [Value]) {
         let arrival = event.arrival.or_else(|| row[0].as_datetime().ok());
-        let arrival = arrival.map_or(Value::Null, Value::DateTime);
+        let arrival = match event.kafka {
+            Some(record) => in_partition(record.timestamp, record.partition),
+            None => arrival.map_or(Value::Null, Value::DateTime),
+        };
         for &at in &self.system_slots {
             match (&slots[at], &mut row[at]) {
                 (Slot::Whole, Value::Record(record)) => {
@@ -140,7 +146,9 @@ fn fill_metadata(slots: &[Slot], event: &Event, arrival: Option<Timestamp>, row:
                 )
             }
             Slot::GroupId => event.metadata.group_id.map_or(Value::Null, Value::from),
-            Slot::Arrival => arrival.map_or(Value::Null, Value::DateTime),
+            Slot::Arrival => (event.kafka.map(|it| it.timestamp).or(arrival))
+                .map_or(Value::Null, Value::DateTime),
+            Slot::Partition => Value::BigInt(event.kafka.map_or(0, |it| it.partition.into())),
             Slot::SequenceNumber => Value::BigInt(event.metadata.sequence_number as i64),
             Slot::Attributes => {
                 let mut record = Record::default();

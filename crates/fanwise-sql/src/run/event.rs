@@ -19,6 +19,18 @@ pub struct Event<'a> {
     pub metadata: Metadata<'a>,
     /// False leaves out `PartitionId` and `EventProcessedUtcTime`, for computing again rows that were made without them.
     pub has_system_fields: bool,
+    pub kafka: Option<KafkaRecord>,
+}
+
+/// What an event has from its Kafka record, besides its [`Metadata`].
+#[derive(Clone, Copy, Debug)]
+pub struct KafkaRecord {
+    /// `PartitionId`.
+    pub partition: i32,
+    /// `EventEnqueuedUtcTime`. The arrival differs from it if the record came after later ones.
+    pub timestamp: Timestamp,
+    /// Why the record holds no event, which makes it malformed.
+    pub flaw: Option<&'static str>,
 }
 
 impl<'a> Event<'a> {
@@ -30,6 +42,7 @@ impl<'a> Event<'a> {
             position: 0,
             metadata: Metadata::default(),
             has_system_fields: true,
+            kafka: None,
         }
     }
 

@@ -10,10 +10,10 @@ mod save;
 mod timeline;
 mod upgrade;
 
-pub use event::{Counters, Event, Fault, Metadata, Outcome, Row, Sink};
+pub use event::{Counters, Event, Fault, KafkaRecord, Metadata, Outcome, Row, Sink};
 pub use missing::MissingField;
 pub use policy::{OnLate, TimePolicy};
-pub use reference::References;
+pub use reference::{Index, Indexer, References};
 
 use crate::error::{RunError, StartError};
 use crate::eval::Frame;

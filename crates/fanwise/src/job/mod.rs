@@ -112,7 +112,13 @@ async fn execute(command: Command, client: &Client) -> Result<String> {
             format!("job {name} is valid")
         }
         Command::Apply { file, force } => {
-            let source = job_file::read(&file)?;
+            let mut source = job_file::read(&file)?;
+            let uploads = source
+                .take_large_files()
+                .map_err(|it| job_file::locate(&file, it))?;
+            for part in uploads.parts() {
+                let Empty {} = client.post(&["jobs", &uploads.job, "files"], &part).await?;
+            }
             let answer = client.force(Method::POST, &["jobs"], &source, force).await;
             let answer = answer.map_err(|error| match error.downcast::<Refusal>() {
                 Ok(refusal) if refusal.status == 400 => job_file::locate(&file, refusal.into()),

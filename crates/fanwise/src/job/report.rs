@@ -42,6 +42,24 @@ pub fn status(job: &Status) -> String {
             ),
         ));
     }
+    for table in &job.references {
+        let version = table
+            .changed
+            .as_ref()
+            .map(|it| format!(", {} rows as of {it}", table.rows.unwrap_or(0)));
+        let checked = table.checked.as_ref().map(|it| format!(", last read {it}"));
+        let (version, checked) = (version.unwrap_or_default(), checked.unwrap_or_default());
+        lines.push((
+            "reference",
+            format!("{}: {}{version}{checked}", table.name, table.source),
+        ));
+        if let Some((error, since)) = table.error.as_ref().zip(table.failing_since.as_ref()) {
+            lines.push((
+                "warning",
+                format!("{}; failing since {since}", error.message),
+            ));
+        }
+    }
     for OutputStatus {
         name,
         kind,

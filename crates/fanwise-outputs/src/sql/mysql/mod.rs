@@ -1,6 +1,7 @@
 //! MySQL and MariaDB, in strict mode and in UTC.
 
 mod catalog;
+mod rows;
 
 use std::time::Duration;
 
@@ -12,6 +13,7 @@ use super::cell::{Cell, Kind};
 use super::connection::{Connection, Fault, Violation};
 use super::dialect::{self, Dialect, MARK, Retype};
 use super::name::TableName;
+use super::select::{Take, not_a_query};
 use super::table::Table;
 use crate::Error;
 use crate::address::Address;
@@ -146,6 +148,19 @@ impl Connection for Mysql {
             .into_iter()
             .map(|row| row.unwrap().into_iter().map(text).collect())
             .collect())
+    }
+
+    async fn select(&mut self, sql: &str, take: Take<'_>) -> Result<(), Fault> {
+        self.run("SET SESSION TRANSACTION READ ONLY").await?;
+        let statement = self.0.prep(sql).await.map_err(fault)?;
+        if statement.num_columns() == 0 {
+            return Err(not_a_query());
+        }
+        let mut result = self.0.exec_iter(statement, ()).await.map_err(fault)?;
+        while let Some(row) = result.next().await.map_err(fault)? {
+            take(&rows::json(&row))?;
+        }
+        Ok(())
     }
 
     async fn begin(&mut self) -> Result<(), Fault> {

@@ -11,7 +11,7 @@ use std::time::Duration;
 use async_trait::async_trait;
 use bytes::{BufMut, Bytes, BytesMut};
 use fanwise_postgres::Connector;
-use futures_util::SinkExt;
+use futures_util::{SinkExt, TryStreamExt};
 use tokio_postgres::Client;
 use tokio_postgres::error::{DbError, SqlState};
 use tokio_postgres::types::{Format, IsNull, ToSql, Type, to_sql_checked};
@@ -22,6 +22,7 @@ use super::cell::{Cell, Kind};
 use super::connection::{Connection, Fault, Violation};
 use super::dialect::{self, Dialect, MARK, Retype};
 use super::name::TableName;
+use super::select::Take;
 use super::table::Table;
 use crate::Error;
 use crate::address::Address;
@@ -157,6 +158,20 @@ impl Connection for Postgres {
                 .collect()
         };
         rows.map_err(fault)?.iter().map(texts).collect()
+    }
+
+    async fn select(&mut self, sql: &str, take: Take<'_>) -> Result<(), Fault> {
+        self.run(
+            "BEGIN READ ONLY; SET LOCAL TIME ZONE 'UTC'; SET LOCAL statement_timeout = '10min'",
+        )
+        .await?;
+        let sql = format!("SELECT row_to_json(fanwise.*)::text FROM (\n{sql}\n) AS fanwise");
+        let rows = self.client.query_typed_raw(&sql, untyped(&[])).await;
+        let mut rows = pin!(rows.map_err(fault)?);
+        while let Some(row) = rows.try_next().await.map_err(fault)? {
+            take(row.try_get(0).map_err(fault)?)?;
+        }
+        self.roll_back().await
     }
 
     async fn begin(&mut self) -> Result<(), Fault> {

@@ -1,6 +1,7 @@
 //! SQLite, in write-ahead mode so that others can read the file meanwhile. Calls run on the blocking threads.
 
 mod catalog;
+mod rows;
 
 use std::os::unix::fs::{DirBuilderExt, MetadataExt, OpenOptionsExt};
 use std::path::{Path, PathBuf};
@@ -9,12 +10,13 @@ use std::time::Duration;
 
 use async_trait::async_trait;
 use parking_lot::Mutex;
-use rusqlite::{ErrorCode, ffi, params_from_iter, types::Value};
+use rusqlite::{ErrorCode, OpenFlags, ffi, params_from_iter, types::Value};
 
 use super::cell::{Cell, Kind};
 use super::connection::{Connection, Fault, Violation};
 use super::dialect::{self, Dialect, MARK};
 use super::name::TableName;
+use super::select::Take;
 use super::table::Table;
 use crate::Error;
 
@@ -102,6 +104,33 @@ pub(super) async fn connect(path: PathBuf, may_create: bool) -> Result<Box<dyn C
     Ok(Box::new(opened.map_err(Error::unavailable)?))
 }
 
+/// Neither creates the file nor changes its journal mode.
+pub(super) async fn connect_to_read(path: PathBuf) -> Result<Box<dyn Connection>, Error> {
+    let open = move || {
+        if !path.is_file() {
+            return Err(Error::unavailable(
+                "the server's outputs folder has no such file",
+            ));
+        }
+        let database =
+            rusqlite::Connection::open_with_flags(&path, OpenFlags::SQLITE_OPEN_READ_ONLY)
+                .map_err(fault)?;
+        database
+            .busy_timeout(Duration::from_secs(5))
+            .map_err(fault)?;
+        Ok(Sqlite {
+            database: Arc::new(Mutex::new(database)),
+            inode: inode(&path),
+            path,
+        })
+    };
+    Ok(Box::new(
+        tokio::task::spawn_blocking(open)
+            .await
+            .map_err(Error::unavailable)??,
+    ))
+}
+
 impl Sqlite {
     async fn call<T: Send + 'static>(
         &self,
@@ -160,6 +189,19 @@ impl Connection for Sqlite {
             rows.and_then(Iterator::collect).map_err(fault)
         })
         .await
+    }
+
+    async fn select(&mut self, sql: &str, take: Take<'_>) -> Result<(), Fault> {
+        let _interrupter = rows::Interrupter(self.database.lock().get_interrupt_handle());
+        let (sql, (sender, mut receiver)) =
+            (sql.to_owned(), tokio::sync::mpsc::channel::<Vec<String>>(1));
+        let taking = async {
+            while let Some(rows) = receiver.recv().await {
+                rows.iter().try_for_each(|it| take(it))?;
+            }
+            Ok(())
+        };
+        tokio::try_join!(self.call(move |db| rows::send(db, &sql, &sender)), taking).map(drop)
     }
 
     async fn begin(&mut self) -> Result<(), Fault> {

@@ -1,10 +1,12 @@
 //! SQL Server and Azure SQL.
 
 mod catalog;
+mod rows;
 mod tls;
 
 use async_trait::async_trait;
 use fanwise_sql::Timestamp;
+use futures_util::TryStreamExt;
 use tiberius::time::{Date, DateTime2, Time};
 use tiberius::{AuthMethod, Client, ColumnData, Config, EncryptionLevel, ToSql};
 use tokio::io::DuplexStream;
@@ -15,6 +17,7 @@ use super::cell::{Cell, Kind, TICKS_A_DAY};
 use super::connection::{Connection, Fault, Violation};
 use super::dialect::{self, Dialect, MARK, Retype};
 use super::name::TableName;
+use super::select::{Take, not_a_query};
 use super::table::Table;
 use crate::address::Address;
 use crate::{Access, Error, Reach};
@@ -173,6 +176,21 @@ impl Connection for SqlServer {
         rows.map_err(fault)?.iter().map(texts).collect()
     }
 
+    /// SQL Server has no read-only transaction, so this one is rolled back.
+    async fn select(&mut self, sql: &str, take: Take<'_>) -> Result<(), Fault> {
+        self.begin().await?;
+        let mut stream = self.client.query(sql, &[]).await.map_err(fault)?;
+        if stream.columns().await.map_err(fault)?.is_none() {
+            return Err(not_a_query());
+        }
+        let mut stream = stream.into_row_stream();
+        while let Some(row) = stream.try_next().await.map_err(fault)? {
+            take(&rows::json(&row))?;
+        }
+        drop(stream);
+        self.roll_back().await
+    }
+
     async fn begin(&mut self) -> Result<(), Fault> {
         self.run("BEGIN TRANSACTION").await
     }
@@ -223,9 +241,11 @@ impl ToSql for Cell<'_> {
     }
 }
 
+/// From 0001-01-01.
+const DAYS_TO_1970: i64 = 719_162;
+
 /// Days since 0001-01-01, and units of 100 ns since midnight.
 fn datetime2(timestamp: Timestamp) -> DateTime2 {
-    const DAYS_TO_1970: i64 = 719_162;
     let days = timestamp.ticks().div_euclid(TICKS_A_DAY) + DAYS_TO_1970;
     DateTime2::new(
         Date::new(days as u32),

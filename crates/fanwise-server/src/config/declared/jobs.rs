@@ -6,8 +6,8 @@ use std::path::PathBuf;
 
 use anyhow::{Context, Error, Result};
 use bytes::Bytes;
-use fanwise_admin::api::{Change, ErrorBody, StartJob};
-use fanwise_jobs::{Applied, Effect, Source, State, Status};
+use fanwise_admin::api::{Change, Empty, ErrorBody, StartJob};
+use fanwise_jobs::{Applied, Effect, Source, State, Status, Uploads};
 use http::{Request, Response, StatusCode, header};
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
@@ -37,6 +37,7 @@ pub struct Job {
     /// As the entry has it.
     pub file: String,
     pub source: Source,
+    uploads: Uploads,
     place: Range<usize>,
     path: PathBuf,
     should_start: bool,
@@ -59,9 +60,12 @@ impl Config {
                 Some(sent) => (sent.jobs.get(file).cloned()).context("the job was not sent along"),
                 None => job_file::read(&path),
             };
+            let mistake = |error| self.mistake(place.clone(), format_args!("{error:#}"));
+            let mut source = source.map_err(mistake)?;
+            let uploads = source.take_large_files();
             Ok(Job {
-                source: source
-                    .map_err(|error| self.mistake(place.clone(), format_args!("{error:#}")))?,
+                uploads: uploads.map_err(|it| mistake(job_file::locate(&path, it)))?,
+                source,
                 file: file.clone(),
                 place,
                 path,
@@ -79,6 +83,7 @@ impl Config {
                 .source
                 .files
                 .keys()
+                .chain(job.source.stored.keys())
                 .map(|it| job_file::beside(&job.path, it));
             named.chain([job.path.clone()])
         });
@@ -153,6 +158,10 @@ impl Reconciler<'_> {
     /// A failed job stays so unless it was edited, since its outputs may need a look first.
     pub(super) async fn apply_jobs(&self, jobs: &[Job], previous: Option<&Config>) -> Result<()> {
         for job in jobs {
+            for part in job.uploads.parts() {
+                let path = format!("/{}/files", job.uploads.job);
+                let Empty {} = post(self.server, job, &path, &part).await?;
+            }
             let Applied {
                 effect,
                 job: status,

@@ -1,0 +1,211 @@
+//! Reads the log of any input. Every offset and arrival time that a job handles is one that this module gives.
+//!
+//! Most logs hold one message for each that was sent. A Kafka input's log is *packed*: each message is a batch of
+//! records, which have arrival times of their own. A batch has [`RECORDS_MAX`] offsets here, of which its records take
+//! the last. So offsets have gaps, and the one after a batch's last record is where the next batch starts.
+
+use std::ops::Range;
+use std::time::Duration;
+
+use fanwise_engine::{Engine, FromKafka, Logged};
+use fanwise_kafka::batch::{self, Header, RECORDS_MAX};
+use fanwise_model::{Error, Id, LogStatus, MessageRef, Time};
+use fanwise_sql::Timestamp;
+
+use super::kafka::{is_packed, load_position};
+use crate::store::Keys;
+use crate::time::{before, millis};
+
+type Result<T> = std::result::Result<T, Error>;
+
+/// How many offsets each of the log's messages has.
+pub(super) fn scale(engine: &Engine, topic: Id) -> u64 {
+    if is_packed(engine, topic) {
+        RECORDS_MAX
+    } else {
+        1
+    }
+}
+
+/// As [`Engine::read_log`].
+pub(crate) async fn read(
+    engine: &Engine,
+    topic: Id,
+    offsets: Range<u64>,
+    bytes_max: usize,
+) -> Result<Vec<Logged>> {
+    if !is_packed(engine, topic) {
+        return engine.read_log(topic, offsets, bytes_max).await;
+    }
+    let batches = offsets.start / RECORDS_MAX..offsets.end.div_ceil(RECORDS_MAX);
+    let batches = engine.read_log(topic, batches, bytes_max).await?;
+    let count = batches
+        .iter()
+        .map(|it| header(it).map_or(0, |it| it.count as usize));
+    let mut found = Vec::with_capacity(count.sum());
+    for batch in &batches {
+        let header = header(batch)?;
+        let mut offset = first_offset(batch, &header);
+        let unpacked = batch::unpack(&batch.message, |record| {
+            if offsets.contains(&offset) {
+                found.push(Logged {
+                    offset,
+                    id: MessageRef {
+                        owner: topic,
+                        number: 0,
+                    },
+                    arrived: record.arrival,
+                    message: record.message,
+                    era: batch.era,
+                    kafka: Some(FromKafka {
+                        topic: header.topic,
+                        partition: record.partition,
+                        offset: record.offset,
+                        timestamp: record.timestamp,
+                        flaw: record.flaw.map(|it| it.reason()),
+                    }),
+                });
+            }
+            offset += 1;
+        });
+        unpacked.ok_or_else(unreadable)?;
+    }
+    Ok(found)
+}
+
+fn header(batch: &Logged) -> Result<Header> {
+    batch::header(&batch.message).ok_or_else(unreadable)
+}
+
+fn first_offset(batch: &Logged, header: &Header) -> u64 {
+    (batch.offset + 1) * RECORDS_MAX - header.count
+}
+
+fn unreadable() -> Error {
+    Error::Invalid("a batch of Kafka records in the job's log cannot be understood".into())
+}
+
+/// The batch with this number or, if that was trimmed, the first that is left.
+async fn batch_from(
+    engine: &Engine,
+    topic: Id,
+    mut number: u64,
+) -> Result<Option<(Logged, Header)>> {
+    loop {
+        match engine.read_log(topic, number..number + 1, 0).await {
+            Err(Error::LogTrimmed { first, .. }) => number = first,
+            read => {
+                return read?
+                    .pop()
+                    .map(|it| header(&it).map(|header| (it, header)))
+                    .transpose();
+            }
+        }
+    }
+}
+
+/// How many records and about how many bytes a packed log has had before an offset. `None` at its end.
+pub(crate) async fn packed_before(
+    engine: &Engine,
+    topic: Id,
+    offset: u64,
+) -> Result<Option<(u64, u64)>> {
+    let found = batch_from(engine, topic, offset / RECORDS_MAX).await?;
+    Ok(found.map(|(batch, header)| {
+        let within = offset.saturating_sub(first_offset(&batch, &header));
+        (header.records_before + within, header.bytes_before)
+    }))
+}
+
+/// As [`Engine::log_status`].
+pub(crate) async fn status(engine: &Engine, topic: Id) -> crate::Result<LogStatus> {
+    let mut status = engine.log_status(topic).await?;
+    if is_packed(engine, topic) {
+        status.complete_since = match batch_from(engine, topic, status.first).await? {
+            Some((_, header)) => header.complete_since,
+            None => (load_position(engine, topic).await?.1.last_arrival)
+                .map_or(status.complete_since, |it| it + 1),
+        };
+        (status.first, status.end) = (status.first * RECORDS_MAX, status.end * RECORDS_MAX);
+    }
+    Ok(status)
+}
+
+/// The offset from which the job's reader keeps the log.
+pub(crate) async fn kept_from(engine: &Engine, keys: Keys, topic: Id) -> Result<u64> {
+    Ok(engine.mark(&keys.reader(topic)).await?.unwrap_or(0) * scale(engine, topic))
+}
+
+/// The reader's position that keeps the log from this offset on.
+pub(crate) fn reader_position(engine: &Engine, topic: Id, offset: u64) -> u64 {
+    offset / scale(engine, topic)
+}
+
+/// The first offset of an era that rows stamped `from` or later depend on, if the query looks back as far as `read_back`.
+pub(crate) async fn seek(
+    engine: &Engine,
+    topic: Id,
+    era: u64,
+    from: Option<Timestamp>,
+    read_back: Duration,
+) -> crate::Result<u64> {
+    let arrival = from.map_or(0, |it| millis(before(it, read_back)));
+    Ok(match is_packed(engine, topic) {
+        true => seek_packed(engine, topic, era, arrival).await?,
+        false => engine.seek_log(topic, era, arrival).await?,
+    })
+}
+
+async fn seek_packed(engine: &Engine, topic: Id, era: u64, arrival: Time) -> Result<u64> {
+    let LogStatus {
+        first: mut low,
+        end,
+        ..
+    } = engine.log_status(topic).await?;
+    let mut high = end;
+    while low < high {
+        let middle = low.midpoint(high);
+        match batch_from(engine, topic, middle).await? {
+            Some((batch, header)) if (batch.era, header.last_arrival) < (era, arrival) => {
+                low = middle + 1
+            }
+            _ => high = middle,
+        }
+    }
+    let start = low * RECORDS_MAX;
+    let records = match read(engine, topic, start..(low + 1).min(end) * RECORDS_MAX, 0).await {
+        Err(Error::LogTrimmed { first, .. }) => return Ok(first * RECORDS_MAX),
+        records => records?,
+    };
+    let last_before = records
+        .iter()
+        .rfind(|it| (it.era, it.arrived) < (era, arrival));
+    Ok(last_before.map_or(start, |it| it.offset + 1))
+}
+
+/// A packed log's last records, up to `count` of them.
+pub(crate) async fn latest_packed(engine: &Engine, topic: Id, count: usize) -> Result<Vec<Logged>> {
+    const BYTES_MAX: usize = 4 << 20;
+    let (log, mut found, mut bytes) = (engine.log_status(topic).await?, Vec::new(), 0);
+    for number in (log.first..log.end).rev() {
+        let records = match read(
+            engine,
+            topic,
+            number * RECORDS_MAX..(number + 1) * RECORDS_MAX,
+            0,
+        )
+        .await
+        {
+            Err(Error::LogTrimmed { .. }) => break,
+            records => records?,
+        };
+        bytes += records.iter().map(|it| it.message.size()).sum::<usize>();
+        found.extend(records.into_iter().rev());
+        if found.len() >= count || bytes >= BYTES_MAX {
+            break;
+        }
+    }
+    found.truncate(count);
+    found.reverse();
+    Ok(found)
+}
