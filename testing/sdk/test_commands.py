@@ -133,3 +133,51 @@ def test_the_example_alerts_name_metrics_that_exist(demo, make_server, tmp_path)
     served = metrics_of(demo) | metrics_of(triggered)
     named = set(re.findall(r"fanwise_\w+", (ROOT / "examples/alerts.yml").read_text()))
     assert named and named <= served
+
+
+def test_resources_are_made_and_their_messages_acted_on(run):
+    policy = 'RedrivePolicy={"deadLetterTargetArn": "dead.fifo", "maxReceiveCount": 3}'
+    assert run("queue", "create", "dead.fifo").stdout == f"{ARN}dead.fifo\n"
+    run("queue", "create", "work.fifo", policy)
+    run("topic", "create", "orders.fifo")
+    run("subscription", "create", "orders.fifo", "--queue", "work.fifo")
+    run("subscription", "set", "orders.fifo/work.fifo", "RawMessageDelivery=true")
+    assert re.search("VisibilityTimeout +60", run("queue", "set", "work.fifo", "VisibilityTimeout=60").stdout)
+    run("topic", "create", "billing", "--oci", "visibilityInSeconds=5")
+    run("subscription", "create", "billing", "--group", "eu", 'filter=:region = "eu"', "isEnabled=false")
+    assert re.search(r"eu +billing +disabled +:region", run("ls").stdout)
+
+    run("publish", "orders.fifo", "--lines", "--group", "g", input="bad 1\ngood\nbad 2\n")
+    twice = [run("publish", "orders.fifo", "last", "--group", "g", "--dedup-id", "1") for _ in range(2)]
+    assert ["duplicate" in it.stderr for it in twice] == [False, True]
+    assert "given twice" in run("publish", "orders.fifo", "x", "-a", "n=1", "-a", "n=2", status=1).stderr
+    moved = run("message", "dead-letter", "work.fifo", "--search", "bad", status=1)
+    assert moved.stdout == "dead-lettered 1 of 2 messages\n" and "1 behind an earlier" in moved.stderr
+    [letter] = json_lines(run("peek", "dead.fifo", "--json").stdout)
+    run("message", "redrive", "dead.fifo", letter["id"])
+    assert run("message", "delete", "work.fifo", "--search", "bad").stdout == "deleted 2 of 2 messages\n"
+    assert json_lines(run("history", "work.fifo", "--json").stdout)[-1]["depth"] == 2
+    assert "holds 2 messages" in run("queue", "delete", "work.fifo", status=1).stderr
+    run("queue", "delete", "work.fifo", "--force")
+    run("queue", "show", "work.fifo", status=3)
+
+
+def test_a_tried_query_becomes_a_job_and_its_file_comes_back(run, tmp_path):
+    run("queue", "create", "sales.fifo")
+    run("publish", "sales.fifo", '{"n": 2}', "--group", "g")
+    query, file = "SELECT n * 2 AS twice FROM [sales.fifo]", tmp_path / "job.toml"
+    assert json_lines(run("job", "try", query).stdout) == [{"twice": 4}]
+    draft = run("job", "draft", "doubles", query).stdout
+    file.write_text(draft.replace('[inputs."sales.fifo"]', "[inputs.sales.fifo]"))
+    assert 'needs quotes: "sales.fifo"' in run("job", "apply", file, status=1).stderr
+    file.write_text(draft.replace('[inputs."sales.fifo"]', "[inputs.sales]"))
+    assert 'needs a section [inputs."sales.fifo"]' in run("job", "apply", file, status=1).stderr
+    file.write_text(draft)
+    run("job", "apply", file)
+    run("job", "export", "doubles", "--to", tmp_path / "saved")
+    assert (tmp_path / "saved/doubles.toml").read_text() == draft
+    assert "exists already" in run("job", "export", "doubles", "--to", tmp_path / "saved", status=1).stderr
+    # As the console writes a time.
+    started = run("job", "start", "doubles", "--from", "2999-01-02 09:00:00 +09:00").stdout
+    assert "2999-01-02T00:00:00.000Z, a time in the future" in started
+    assert "2999-01-02T09:00" in run("job", "start", "doubles", "--from", "2999-01-02 09:00:00 UTC").stdout

@@ -1,71 +1,55 @@
-"""The web console in headless Chromium, on the real server."""
+"""The web console on a server of its own: keys, the demo, outages, and what only one server has."""
 
+import contextlib
 import json
 import re
-import shutil
+import signal
+import socket
+import sqlite3
 
-import pytest
+from console_user import TOKYO, Admin, browser, figure, fill, go, press, sees, submit, visit
 from handlers import serving, trigger_file
+from job_user import eventually
 from keyed import KeyedServer, key_entry, secret_of
-from playwright.sync_api import expect, sync_playwright
+from playwright.sync_api import expect
+
+__all__ = ["browser", "visit"]
 
 MARKUP = '<img src=x onerror="document.title=1"><b>bold</b>'
-QUIET = ["--disable-gpu", "--disable-quic", "--disable-background-networking", "--disable-component-update"]
-
-expect.set_options(timeout=20_000)
+SQLITE = "kind = 'sqlite'\npath = 'out.db'\ntable = 'rows'"
 
 
-@pytest.fixture(scope="module")
-def browser():
-    with sync_playwright() as playwright:
-        chromium = playwright.chromium.launch(executable_path=shutil.which("chromium"), args=QUIET)
-        yield chromium
-        chromium.close()
+def sign_in(page, key, secret=None):
+    fill(page, {"Key id": key, "Secret": secret or secret_of(key)})
+    page.keyboard.press("Enter")
 
 
-@pytest.fixture
-def visit(browser):
-    """Opens a server's console. The test fails on a script error, a policy breach or a request elsewhere."""
-    context, faults = browser.new_context(), []
-
-    def note_error(message):
-        if message.type == "error" and not message.text.startswith("Failed to load resource"):
-            faults.append(message.text)
-
-    def open_page(endpoint, address=""):
-        page = context.new_page()
-        page.on("pageerror", faults.append)
-        page.on("console", note_error)
-        page.on("request", lambda it: it.url.startswith(f"{endpoint}/") or faults.append(it.url))
-        page.goto(f"{endpoint}/console#/{address}")
-        return page
-
-    yield open_page
-    context.close()
-    assert faults == []
-
-
-def test_the_console_asks_for_a_key_over_tls(browser, tmp_path):
-    with KeyedServer(tmp_path, key_entry("admin", ["sqs:*", "fanwise:Describe"])) as server:
+def test_a_key_is_asked_for_and_named_and_its_drafts_are_its_own(visit, tmp_path):
+    keys = key_entry("admin", ["sqs:*", "fanwise:Describe"]) + key_entry("other")
+    with KeyedServer(tmp_path, keys) as server:
         server.client("sqs").create_queue(QueueName="orders")
-        page = browser.new_page(ignore_https_errors=True)
-        page.goto(f"{server.endpoint}/console#/queues")
-        page.get_by_label(re.compile("key id", re.I)).fill("admin")
-        page.get_by_label("Secret").fill("mistaken")
-        page.keyboard.press("Enter")
+        page = visit(server.endpoint, "sql")
+        sign_in(page, "admin", "mistaken")
         expect(page.get_by_role("alert")).to_contain_text("wrong")
-        page.get_by_label("Secret").fill(secret_of("admin"))
-        page.keyboard.press("Enter")
-        press(page, "link", "orders")
+        sign_in(page, "admin")
+        sees(page, "Key admin")
+        fill(page, {"Query": "SELECT private"})
+        press(page, "button", "Sign out")
+        sign_in(page, "admin")
+        expect(page.get_by_label("Query")).to_have_value("SELECT private")
+
+        go(page, "queues/orders")
         page.reload()
         expect(page.get_by_role("alert")).to_contain_text("fanwise:ReadMessages")
-        press(page, "button", "Sign out")
-        expect(page.get_by_role("heading", name="Sign in")).to_be_visible()
-        page.close()
+        press(page, "link", "Sign in with another key")
+        sign_in(page, "other")
+        sees(page, "No messages")
+        go(page, "sql")
+        expect(page.get_by_label("Query")).to_have_value("SELECT *\nFROM [orders]")
 
-
-def press(page, role, name):
-    page.get_by_role(role, name=name, exact=True).first.press("Enter")
+        server.config.write_text(server.config.read_text().replace(secret_of("other"), secret_of("new")))
+        server.crash_and_restart()
+        sees(page, "The key other was signed out: ")
 
 
 def open_queue(page, name):
@@ -135,31 +119,25 @@ def test_a_message_is_tested_published_found_and_purged_and_stays_text(server, v
     press(page, "button", "Purge")
     press(page, "button", "Delete all messages")
     expect(page.get_by_text("Purged 1 message.")).to_be_visible()
-    expect(page.get_by_text("No messages", exact=True)).to_be_visible()
+    sees(page, "left the queue")
 
 
-def test_a_queue_is_paged_searched_and_queried(server, visit):
-    sqs = server.client("sqs")
-    sqs.create_queue(QueueName="deep")
-    for start in range(0, 60, 10):
-        entries = [{"Id": str(n), "MessageBody": json.dumps({"n": n})} for n in range(start, start + 10)]
-        sqs.send_message_batch(QueueUrl="deep", Entries=entries)
+def test_a_new_user_is_led_to_a_first_delivered_message(server, visit):
     page = visit(server.endpoint)
-    open_queue(page, "deep")
-    expect(page.locator(".message")).to_have_count(50)
-    press(page, "button", "Next page")
-    expect(page.locator(".message")).to_have_count(10)
-    page.get_by_label("Search bodies").fill('"n": 57')
-    page.keyboard.press("Enter")
-    expect(page.get_by_text("1 message among 60 searched")).to_be_visible()
-
-    press(page, "link", "SQL")
-    page.get_by_label("Query").fill("SELECT n\nFROM deep WHERE")
-    page.keyboard.press("Control+Enter")
-    expect(page.get_by_role("alert")).to_contain_text("Line 2")
-    page.get_by_label("Query").fill("SELECT n + 9007199254740900 AS big FROM deep WHERE n = 59")
-    page.keyboard.press("Control+Enter")
-    expect(page.get_by_role("cell")).to_have_text(["9007199254740959"])
+    submit(page, "Create a topic", {"Name": "my orders"}, "Create")
+    expect(page.get_by_label("Name", exact=True)).to_have_attribute("aria-invalid", "true")
+    fill(page, {"Name": "orders"})
+    press(page, "button", "Create")
+    sees(page, "No subscriptions yet")
+    press(page, "link", "Map")
+    submit(page, "Subscribe a queue", {re.compile("^Queue"): "shipping"}, "Add")
+    sees(page, "Added the subscription.")
+    press(page, "link", "Publish a message")
+    fill(page, {"Body": "hello"})
+    press(page, "button", "Publish")
+    sees(page, "Published to 1 of 1 subscription")
+    press(page, "link", "shipping")
+    expect(page.locator(".message")).to_contain_text("hello")
 
 
 def test_dead_letters_are_redriven(demo, visit):
@@ -172,16 +150,32 @@ def test_dead_letters_are_redriven(demo, visit):
     expect(page.locator(".message")).to_have_count(0)
 
 
-def test_the_page_follows_the_theme_and_outlasts_a_restart(server, visit):
+def test_the_page_follows_the_theme_and_says_when_it_is_stale(server, visit):
     page = visit(server.endpoint)
-    expect(page.get_by_text("No topics or queues yet")).to_be_visible()
+    sees(page, "No topics or queues yet")
     expect(page.locator("html")).to_have_css("background-color", "rgb(246, 247, 247)")
     page.emulate_media(color_scheme="dark")
     expect(page.locator("html")).to_have_css("background-color", "rgb(15, 19, 20)")
+    admin = Admin(server)
+    admin.queue("orders")
+    admin.send("queues orders", ["m"])
+    go(page, "queues/orders")
+    expect(page.locator(".message")).to_have_count(1)
+    counted = page.get_by_text(re.compile("Counted since .*: 1 enqueued")).inner_text()
+
+    server.process.send_signal(signal.SIGSTOP)
+    # Well before a request's own 30 seconds are over.
+    expect(page.get_by_text("Not live")).to_be_visible(timeout=15_000)
+    sees(page, "What you see is from")
+    expect(page.locator(".figures")).to_have_css("opacity", "0.45")
     server.kill()
-    expect(page.get_by_text("Not live")).to_be_visible()
-    server.start().client("sqs").create_queue(QueueName="later")
-    expect(page.get_by_role("link", name="later")).to_be_visible()
+    press(page, "button", "Search")
+    expect(page.locator("main").get_by_role("alert")).to_contain_text("not answering")
+    server.start()
+    expect(page.locator(".message")).to_have_count(1)
+    expect(page.get_by_text("not answering")).to_have_count(0)
+    restarted = page.get_by_text(re.compile("Counted since .*: 0 enqueued")).inner_text()
+    assert restarted.split(": ")[0] > counted.split(": ")[0]
 
 
 def test_a_failing_trigger_shows_on_the_map_and_on_its_queue(make_server, visit, tmp_path):
@@ -195,3 +189,51 @@ def test_a_failing_trigger_shows_on_the_map_and_on_its_queue(make_server, visit,
         row = page.get_by_role("row").filter(has_text="ship")
         expect(row).to_contain_text(url)
         expect(row).to_contain_text("the handler answered 503")
+
+
+def test_a_jobs_count_and_error_follow_its_table(server, visit):
+    admin = Admin(server)
+    admin.job("strict", "SELECT n FROM events", SQLITE)
+    (server.data / "outputs").mkdir(exist_ok=True)
+    with contextlib.closing(sqlite3.connect(server.data / "outputs/out.db", isolation_level=None)) as table:
+        table.execute("CREATE TABLE rows (n INTEGER NOT NULL)")
+        admin.send("topics strict", [{"n": None if n == 50 else n} for n in range(60)])
+        page = visit(server.endpoint, "jobs/strict", **TOKYO)
+        sees(page, "path out.db, table rows")
+        press(page, "button", "Start")
+        sees(page, re.compile(r"Retrying at [\d: -]+\+09:00"))
+        press(page, "button", "Stop")
+        sees(page, "It is stopped.")
+        expect(figure(page, "Rows written")).to_have_text("50")
+        server.crash_and_restart()
+        assert admin("jobs strict")["outputs"][0]["written"] == 50
+
+        table.execute("ALTER TABLE rows RENAME TO old")
+        table.execute("CREATE TABLE rows AS SELECT * FROM old")
+        press(page, "button", "Start")
+        expect(figure(page, "Rows written")).to_have_text("60")
+        expect(page.locator("main .notice.bad")).to_have_count(0)
+
+
+def test_a_job_whose_database_hangs_is_waiting(make_server, visit):
+    # It takes connections, and never answers.
+    with socket.create_server(("127.0.0.1", 0)) as silent:
+        server = make_server("--memory").start()
+        admin, url = Admin(server), f"postgres://user@127.0.0.1:{silent.getsockname()[1]}/db"
+        admin.job("hung", "SELECT n FROM events", f"kind = 'postgres'\nurl = '{url}'\ntable = 'rows'")
+        admin("jobs hung start", {})
+        row = visit(server.endpoint, "jobs").get_by_role("row").filter(has_text="hung")
+        expect(row).to_contain_text(re.compile(r"waiting.*UTC: output output: no answer for \d s"))
+
+
+def test_the_graphs_show_a_queues_past(server, visit):
+    admin = Admin(server)
+    admin.queue("busy")
+    admin.send("queues busy", ["m"] * 30)
+    eventually(lambda: len(admin("queues busy history")["points"]) > 1)
+    page = visit(server.endpoint, "queues/busy")
+    depth = page.get_by_role("figure").filter(has_text="Depth")
+    plot = depth.locator(".plot")
+    for x, value in [(plot.bounding_box()["width"] - 1, "30"), (5, "0")]:
+        plot.hover(position={"x": x, "y": 30})
+        expect(depth.locator("figcaption b")).to_have_text(value)

@@ -1,18 +1,21 @@
 //! What operators see of a running server: the admin API, the web console on top of it, metrics and backups.
 //!
-//! [`api`] holds the requests and answers, and `docs/admin-api.md` describes them. Nothing here takes a message from a queue.
+//! [`api`] holds the requests and answers, and `docs/admin-api.md` describes them. Looking never receives a message.
 
 pub mod api;
 mod assets;
 mod backup;
 mod control;
+mod history;
 mod metrics;
 mod monitor;
+mod needs;
 mod operations;
 mod permissions;
 mod record;
 mod redaction;
 mod reply;
+mod retries;
 mod routes;
 mod status;
 mod watches;
@@ -52,6 +55,8 @@ pub struct Admin {
     watches: Arc<Watches>,
     trials: Arc<Semaphore>,
     topic_redrives: operations::TopicRedrives,
+    history: Arc<history::History>,
+    retries: Arc<retries::Retries>,
 }
 
 impl Admin {
@@ -69,6 +74,8 @@ impl Admin {
             watches,
             trials: Arc::new(Semaphore::new(TRIALS_MAX)),
             topic_redrives: <_>::default(),
+            history: <_>::default(),
+            retries: <_>::default(),
         }
     }
 
@@ -98,7 +105,7 @@ impl Admin {
         {
             return file;
         }
-        self.route(&request).await.unwrap_or_else(Into::into)
+        self.route_once(request).await.unwrap_or_else(Into::into)
     }
 
     fn health(&self) -> Response<Bytes> {

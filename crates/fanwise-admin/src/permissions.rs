@@ -81,7 +81,13 @@ impl Admin {
         identity.require(
             permission.action,
             Resource {
-                name: meta.map_or(id, |it| &it.name),
+                // A resource that is yet to be created has only its ARN.
+                name: meta.map_or(
+                    id.strip_prefix("arn:")
+                        .and_then(|it| it.rsplit(':').next())
+                        .unwrap_or(id),
+                    |it| &it.name,
+                ),
                 id,
             },
         )?;

@@ -3,14 +3,16 @@
 use bytes::Bytes;
 use fanwise_access::{Field, RequestRecord, Service};
 use fanwise_jobs::Start;
+use fanwise_model::MessageChange;
 use http::{Request, Response, StatusCode, header};
 use percent_encoding::percent_decode_str;
 use serde::de::DeserializeOwned;
 
-use crate::api::{Empty, JobList, JobName, JobQuery, Refusal, StartJob, StartRedrive};
+use crate::api::{Empty, JobList, JobName, JobQuery, Refusal, StartJob};
+use crate::history::Subject;
 use crate::operations::Destination;
 use crate::reply::{Result, json};
-use crate::{Admin, Permission};
+use crate::{Admin, Permission, retries};
 
 /// Defines the list of routes, and the function that answers one of them.
 ///
@@ -41,10 +43,19 @@ routes! { admin, name, request:
     "POST" "/admin/config/check" "fanwise:Reload" => json(admin.check_config(body(request)?).await?);
     "GET" "/admin/overview" "fanwise:Describe" => json(admin.overview().await?);
 
+    "POST" "/admin/topics" "fanwise:CreateResource" => json(admin.create_topic(body(request)?).await?);
+    "GET" "/admin/topics/{topic}/settings" "fanwise:Describe" =>
+        json(admin.topic_settings(&*admin.find_topic(name)?).await?);
+    "PATCH" "/admin/topics/{topic}" "fanwise:UpdateResource" =>
+        json(admin.update_topic(&*admin.find_topic(name)?, body(request)?).await?);
+    "DELETE" "/admin/topics/{topic}" "fanwise:DeleteResource" =>
+        json(admin.delete_topic(&*admin.find_topic(name)?, query(request)?).await?);
+    "GET" "/admin/topics/{topic}/history" "fanwise:Describe" =>
+        json(admin.history(Subject::Resource(admin.find_topic(name)?.meta.id)).await?);
     "GET" "/admin/topics/{topic}" "fanwise:Describe" =>
         json(admin.describe_topic(&*admin.find_topic(name)?).await?);
     "POST" "/admin/topics/{topic}/match" "fanwise:Describe" =>
-        json(admin.test_filters(&*admin.find_topic(name)?, body(request)?)?);
+        json(admin.test_filters(&admin.find_topic(name)?, body(request)?)?);
     "GET" "/admin/topics/{topic}/tail" "fanwise:ReadMessages" =>
         json(admin.tail_topic(&*admin.find_topic(name)?, query(request)?).await?);
     "POST" "/admin/topics/{topic}/messages" "fanwise:Publish" =>
@@ -54,6 +65,25 @@ routes! { admin, name, request:
     "POST" "/admin/topics/{topic}/import" "fanwise:Publish" =>
         json(admin.import(&Destination::Topic(admin.find_topic(name)?), body(request)?).await?);
 
+    "POST" "/admin/topics/{topic}/subscriptions" "fanwise:Subscribe" =>
+        json(admin.subscribe(&*admin.find_topic(name)?, body(request)?).await?);
+    // Its settings hold its endpoint, whose URL may be a secret.
+    "GET" "/admin/subscriptions/{subscription}/settings" "fanwise:Subscribe" =>
+        json(admin.subscription_settings(&*admin.find_subscription(name)?).await?);
+    "PATCH" "/admin/subscriptions/{subscription}" "fanwise:Subscribe" =>
+        json(admin.update_subscription(&*admin.find_subscription(name)?, body(request)?).await?);
+    "DELETE" "/admin/subscriptions/{subscription}" "fanwise:Subscribe" =>
+        json(admin.unsubscribe(admin.find_subscription(name)?, query(request)?).await?);
+
+    "POST" "/admin/queues" "fanwise:CreateResource" => json(admin.create_queue(body(request)?).await?);
+    "GET" "/admin/queues/{queue}/settings" "fanwise:Describe" =>
+        json(admin.queue_settings(&*admin.find_queue(name)?).await?);
+    "PATCH" "/admin/queues/{queue}" "fanwise:UpdateResource" =>
+        json(admin.update_queue(&*admin.find_queue(name)?, body(request)?).await?);
+    "DELETE" "/admin/queues/{queue}" "fanwise:DeleteResource" =>
+        json(admin.delete_queue(admin.find_queue(name)?, query(request)?).await?);
+    "GET" "/admin/queues/{queue}/history" "fanwise:Describe" =>
+        json(admin.history(Subject::Resource(admin.find_queue(name)?.meta.id)).await?);
     "GET" "/admin/queues/{queue}" "fanwise:Describe" =>
         json(admin.describe_queue(&*admin.find_queue(name)?).await?);
     "GET" "/admin/queues/{queue}/messages" "fanwise:ReadMessages" =>
@@ -64,6 +94,14 @@ routes! { admin, name, request:
         json(admin.why(&*admin.find_queue(name)?, query(request)?).await?);
     "POST" "/admin/queues/{queue}/messages" "fanwise:Publish" =>
         json(admin.publish(&Destination::Queue(admin.find_queue(name)?), body(request)?).await?);
+    "POST" "/admin/queues/{queue}/messages/delete" "fanwise:DeleteMessages" =>
+        json(admin.act_on(&*admin.find_queue(name)?, MessageChange::Delete, body(request)?).await?);
+    "POST" "/admin/queues/{queue}/messages/release" "fanwise:ReleaseMessages" =>
+        json(admin.act_on(&*admin.find_queue(name)?, MessageChange::Release, body(request)?).await?);
+    "POST" "/admin/queues/{queue}/messages/dead-letter" "fanwise:Redrive" =>
+        json(admin.act_on(&*admin.find_queue(name)?, MessageChange::DeadLetter, body(request)?).await?);
+    "POST" "/admin/queues/{queue}/messages/redrive" "fanwise:Redrive" =>
+        json(admin.act_on(&*admin.find_queue(name)?, MessageChange::Move(None), body(request)?).await?);
     "GET" "/admin/queues/{queue}/export" "fanwise:ReadMessages" =>
         json(admin.export_queue(&*admin.find_queue(name)?, query(request)?).await?);
     "POST" "/admin/queues/{queue}/import" "fanwise:Publish" =>
@@ -83,6 +121,10 @@ routes! { admin, name, request:
         json(admin.jobs.apply_with(body(request)?, query(request)?).await?);
     "POST" "/admin/jobs/check" "fanwise:ApplyJob" =>
         json(JobName { name: admin.jobs.check(body(request)?).await? });
+    "POST" "/admin/jobs/draft" "fanwise:ApplyJob" => json(admin.draft_job(body(request)?)?);
+    "GET" "/admin/jobs/{job}/history" "fanwise:Describe" =>
+        json(admin.history(Subject::of_job(&admin.jobs.status(name).await?)).await?);
+    "GET" "/admin/jobs/{job}/export" "fanwise:ApplyJob" => json(admin.jobs.source(name)?.for_one_folder()?);
     "GET" "/admin/jobs/{job}" "fanwise:Describe" => json(admin.jobs.status(name).await?);
     "GET" "/admin/jobs/{job}/query" "fanwise:Describe" =>
         json(JobQuery { query: admin.jobs.query(name)? });
@@ -205,21 +247,13 @@ impl Admin {
             "{queue}" => self
                 .find_queue(&name)
                 .map_or(name, |it| it.meta.key.clone()),
+            "{subscription}" => (self.find_subscription(&name))
+                .and_then(|it| self.topic_of(&it))
+                .map_or(name, |it| it.meta.key.clone()),
             "{job}" => format!("job/{name}"),
             _ => "*".into(),
         };
-        let mut needed = vec![Permission { action, resource }];
-        if route == ("POST", "/admin/queues/{queue}/redrive")
-            && let Ok(StartRedrive { to: Some(to), .. }) = body(request)
-        {
-            needed.push(Permission {
-                action: "fanwise:Publish",
-                resource: self
-                    .find_destination(&to)
-                    .map_or(to, |it| it.meta().key.clone()),
-            });
-        }
-        needed
+        self.needs(route, Permission { action, resource }, request)
     }
 
     pub(crate) async fn route(&self, request: &Request<Bytes>) -> Result<Response<Bytes>> {
@@ -229,12 +263,14 @@ impl Admin {
 }
 
 fn query<T: DeserializeOwned>(request: &Request<Bytes>) -> Result<T> {
-    serde_urlencoded::from_str(request.uri().query().unwrap_or_default())
+    let all = request.uri().query().unwrap_or_default().split('&');
+    let own = Vec::from_iter(all.filter(|it| !it.starts_with(retries::PARAMETER)));
+    serde_urlencoded::from_str(&own.join("&"))
         .map_err(|error| Refusal::invalid(format!("the query string is wrong: {error}")))
 }
 
 /// Insists on the JSON content type, which a page of another site cannot send.
-fn body<T: DeserializeOwned>(request: &Request<Bytes>) -> Result<T> {
+pub(crate) fn body<T: DeserializeOwned>(request: &Request<Bytes>) -> Result<T> {
     let content_type = request.headers().get(header::CONTENT_TYPE);
     let media_type = content_type.and_then(|it| it.to_str().ok()?.split(';').next());
     if !media_type.is_some_and(|it| it.trim().eq_ignore_ascii_case("application/json")) {

@@ -13,7 +13,10 @@ use parking_lot::Mutex;
 use tokio::sync::Notify;
 
 const KEY_PREFIX: &str = "console/watch/";
-const LEASE: Millis = 60_000;
+/// How long a watch outlasts a tail's last call.
+pub const TAIL_LEASE: Millis = 60_000;
+/// Whoever tries a query may well look at other pages before the next try.
+pub const TRIAL_LEASE: Millis = 15 * 60_000;
 const PAUSE: Duration = Duration::from_secs(1);
 const TAPS_MAX: usize = 32;
 
@@ -22,9 +25,14 @@ const LOGGED_MAX: u64 = 10_000;
 
 pub struct Watches {
     engine: Engine,
-    /// Each with the end of its lease.
-    taps: Mutex<BTreeMap<Id, (Arc<Tap>, Time)>>,
+    taps: Mutex<BTreeMap<Id, QueueWatch>>,
     tapped: Notify,
+}
+
+struct QueueWatch {
+    tap: Arc<Tap>,
+    last_used: Time,
+    until: Time,
 }
 
 fn lease_end(catalog: &Catalog, key: &str) -> Time {
@@ -46,27 +54,37 @@ impl Watches {
         }
     }
 
-    pub fn watch_queue(&self, queue: Id) -> Result<Arc<Tap>> {
-        let (tap, until) = (self.engine.tap(queue), self.engine.now() + LEASE);
+    pub fn watch_queue(&self, queue: Id, lease: Millis) -> Result<Arc<Tap>> {
+        let (tap, now) = (self.engine.tap(queue), self.engine.now());
         let mut taps = self.taps.lock();
+        if taps.len() >= TAPS_MAX {
+            taps.retain(|_, it| it.last_used + TAIL_LEASE > now);
+        }
         if taps.len() >= TAPS_MAX && !taps.contains_key(&queue) {
             let message =
                 format!("{TAPS_MAX} queues are being watched already; try again in a minute");
             return Err(Error::Overloaded(message.into()));
         }
-        taps.insert(queue, (tap.clone(), until));
+        let until = taps.get(&queue).map_or(0, |it| it.until).max(now + lease);
+        let watch = QueueWatch {
+            tap,
+            last_used: now,
+            until,
+        };
+        let tap = watch.tap.clone();
+        taps.insert(queue, watch);
         self.tapped.notify_one();
         Ok(tap)
     }
 
     /// Makes sure that the topic has a log for at least half a lease.
-    pub async fn watch_topic(&self, topic: Id) -> Result<()> {
+    pub async fn watch_topic(&self, topic: Id, lease: Millis) -> Result<()> {
         let key = format!("{KEY_PREFIX}{}", topic.0);
-        if self.engine.lookup(|catalog| lease_end(catalog, &key)) > self.engine.now() + LEASE / 2 {
+        if self.engine.lookup(|catalog| lease_end(catalog, &key)) > self.engine.now() + lease / 2 {
             return Ok(());
         }
         let renew = |edit: &mut Edit| {
-            let expires = Some(edit.now() + LEASE);
+            let expires = Some(edit.now() + lease);
             edit.push(Change::PutNote(Note {
                 key: key.clone(),
                 value: String::new(),
@@ -109,7 +127,7 @@ impl Watches {
 
     async fn tidy(&self) -> Result<()> {
         let now = self.engine.now();
-        self.taps.lock().retain(|_, (_, until)| *until > now);
+        self.taps.lock().retain(|_, it| it.until > now);
         let is_over = |catalog: &Catalog, reader: &Reader| {
             lease_end(catalog, &reader.key) <= now || catalog.topics.by_id(reader.topic).is_none()
         };

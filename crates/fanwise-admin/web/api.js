@@ -1,47 +1,45 @@
 // Calls the admin API, with the key that this tab signed in with.
 
-const STORED_AS = "fanwise-authorization";
+import { key } from "./session.js";
+
 const TIMEOUT_MS = 30_000;
 
 export class Refusal extends Error {
-  constructor(status, { message, line }) {
+  constructor(status, { message, line, file }) {
     super(message);
-    this.status = status;
-    this.line = line;
+    Object.assign(this, { status, line, file });
   }
 }
 
-export const key = {
-  isSet: () => sessionStorage.getItem(STORED_AS) !== null,
-  forget: () => sessionStorage.removeItem(STORED_AS),
-  set(id, secret) {
-    const bytes = new TextEncoder().encode(`${id}:${secret}`);
-    sessionStorage.setItem(STORED_AS, `Basic ${btoa(String.fromCharCode(...bytes))}`);
-  },
-};
+export const randomId = () =>
+  Array.from(crypto.getRandomValues(new Uint8Array(16)), (it) => it.toString(16).padStart(2, "0")).join("");
 
-/** Keeps the digits of an integer that a JavaScript number would round. */
-function keepDigits(_name, value, context) {
-  const isRounded = Number.isInteger(value) && !Number.isSafeInteger(value);
-  return isRounded && context ? JSON.rawJSON(context.source) : value;
+/** Keeps the digits of a number that JavaScript would round or write otherwise. */
+export function keepDigits(_name, value, context) {
+  return typeof value === "number" && context && String(value) !== context.source
+    ? JSON.rawJSON(context.source)
+    : value;
 }
 
-/** `steps` follow `/admin/`, and each is escaped. */
+/** `steps` follow `/admin/`, and each is escaped. A status of 0 means that no answer came. */
 export async function call(method, steps, { query = {}, body, isExact = false } = {}) {
   const parameters = new URLSearchParams(Object.entries(query).filter(([, value]) => value));
   const headers = { "content-type": "application/json" };
-  if (key.isSet()) headers.authorization = sessionStorage.getItem(STORED_AS);
-  const response = await fetch(`/admin/${steps.map(encodeURIComponent).join("/")}?${parameters}`, {
-    method,
-    headers,
-    body: JSON.stringify(body),
-    // Otherwise a 401 would open the browser's own password prompt.
-    credentials: "omit",
-    signal: AbortSignal.timeout(TIMEOUT_MS),
-  }).catch(() => {
+  if (key.get()) headers.authorization = key.get().authorization;
+  let response, text;
+  try {
+    response = await fetch(`/admin/${steps.map(encodeURIComponent).join("/")}?${parameters}`, {
+      method,
+      headers,
+      body: JSON.stringify(body),
+      // Otherwise a 401 would open the browser's own password prompt.
+      credentials: "omit",
+      signal: AbortSignal.timeout(TIMEOUT_MS),
+    });
+    text = await response.text();
+  } catch {
     throw new Refusal(0, { message: "The server is not answering." });
-  });
-  const text = await response.text();
+  }
   if (response.ok) return JSON.parse(text, isExact ? keepDigits : undefined);
   const isJson = response.headers.get("content-type") === "application/json";
   const other = { message: `The server answered ${response.status} ${response.statusText}.` };
@@ -49,12 +47,51 @@ export async function call(method, steps, { query = {}, body, isExact = false } 
 }
 
 export const get = (steps, query) => call("GET", steps, { query });
-export const post = (steps, body = {}) => call("POST", steps, { body });
+/** For a POST that changes nothing. */
+export const post = (steps, body) => call("POST", steps, { body });
 
-/** Runs `work` again and again until `signal` aborts, and rests while the tab is hidden. */
+/** The last change that may or may not have happened. */
+let inDoubt = null;
+
+/** Makes a change. If its answer is lost and it is asked for again, the server does it only once. */
+export async function change(method, steps, body = {}, query = {}) {
+  const request = JSON.stringify([method, steps, body, query]);
+  const id = inDoubt?.request === request ? inDoubt.id : randomId();
+  inDoubt = null;
+  try {
+    return await call(method, steps, { body, query: { request_id: id, ...query } });
+  } catch (error) {
+    error.isInDoubt = error.status === 0 || error.status >= 500;
+    if (error.isInDoubt) inDoubt = { request, id };
+    throw error;
+  }
+}
+
+/** Runs `work` again and again until `signal` aborts. It rests while the tab is hidden, and longer after slow work. */
 export async function repeat(signal, pauseMs, work) {
   while (!signal.aborted) {
+    const started = performance.now();
     if (!document.hidden) await work();
-    await new Promise((resolve) => setTimeout(resolve, pauseMs));
+    const [pause, rested] = [Math.min(performance.now() - started, 4 * pauseMs), new AbortController()];
+    await new Promise((resolve) => {
+      setTimeout(resolve, Math.max(pauseMs, pause));
+      document.addEventListener("visibilitychange", resolve, { signal: rested.signal });
+    });
+    rested.abort();
   }
+}
+
+/** Gives a function that reads and draws. Of overlapping calls, an earlier one never draws over a later one. */
+export function latest(read, draw) {
+  let [asked, drawn] = [0, 0];
+  return async () => {
+    const turn = (asked += 1);
+    const [answer, error] = await read().then(
+      (it) => [it],
+      (it) => [null, it],
+    );
+    if (turn < drawn) return;
+    drawn = turn;
+    draw(answer, error);
+  };
 }

@@ -1,79 +1,103 @@
-// The frame around the pages: addresses, signing in, the theme and the connection.
+// The frame around the pages: addresses, signing in and the theme.
 
-import { key, repeat } from "./api.js";
+import { askToCreateQueue } from "./actions/queues.js";
+import { askToCreateTopic } from "./actions/topics.js";
+import { keepLive } from "./connection.js";
 import { h, update } from "./dom.js";
-import { overview, refresh } from "./overview.js";
+import { find, overview, refresh } from "./overview.js";
 import { blockedPage } from "./pages/blocked.js";
+import { jobFilePage } from "./pages/job-file.js";
 import { jobPage, jobsPage } from "./pages/jobs.js";
 import { mapPage } from "./pages/map.js";
 import { queuePage, queuesPage } from "./pages/queues.js";
 import { sqlPage } from "./pages/sql.js";
 import { topicPage, topicsPage } from "./pages/topics.js";
-import { attempt, empty, failure, field, href } from "./parts.js";
+import { attempt, button, empty, failure, field, href } from "./parts.js";
+import { claimDrafts, key } from "./session.js";
 
-const REFRESH_MS = 1500;
-
-/** Each has a title, its page, and perhaps a page for one of its resources. */
+/** Each has a `page`. One that also has a page for `each` resource of a `kind` may say how to `create` one. */
 const SECTIONS = new Map([
-  ["", ["Map", mapPage]],
-  ["topics", ["Topics", topicsPage, topicPage]],
-  ["queues", ["Queues", queuesPage, queuePage]],
-  ["blocked", ["Blocked groups", blockedPage]],
-  ["jobs", ["Jobs", jobsPage, jobPage]],
-  ["sql", ["SQL", sqlPage]],
+  ["", { title: "Map", page: mapPage }],
+  ["topics", { title: "Topics", page: topicsPage, kind: "topics", each: topicPage, create: askToCreateTopic }],
+  ["queues", { title: "Queues", page: queuesPage, kind: "queues", each: queuePage, create: askToCreateQueue }],
+  ["blocked", { title: "Blocked groups", page: blockedPage }],
+  ["jobs", { title: "Jobs", page: jobsPage, kind: "jobs", each: jobPage }],
+  ["sql", { title: "SQL", page: sqlPage, kind: "jobs", each: sqlPage }],
+  ["job-file", { title: "New job", page: jobFilePage, kind: "jobs", each: jobFilePage, under: "jobs" }],
 ]);
 
-const [main, sections, connection, theme, signOut] = ["page", "sections", "connection", "theme", "sign-out"].map((id) =>
+const [main, sections, theme, who, signOut] = ["page", "sections", "theme", "who", "sign-out"].map((id) =>
   document.getElementById(id),
 );
 let page = new AbortController();
-let showing = "nothing";
+/** "nothing", "sign-in" or "page", and for a page the id of its resource. */
+let [showing, shownId] = ["nothing", undefined];
 
 function show(what, build) {
   page.abort();
+  document.querySelectorAll("dialog").forEach((it) => it.close());
   [page, showing] = [new AbortController(), what];
-  main.replaceChildren(...[build(page.signal)].flat().filter(Boolean));
-  signOut.hidden = !key.isSet() || what === "sign-in";
+  main.replaceChildren(...[build(page.signal)].flat(Infinity).filter(Boolean));
+  signOut.hidden = who.hidden = !key.get() || what === "sign-in";
+  update(who, "Key ", h("b", key.get()?.id));
   sections.hidden = what !== "page";
 }
 
 function address() {
   try {
-    return location.hash.slice(2).split("/").map(decodeURIComponent);
+    const [name, id, tab] = location.hash.slice(2).split("/").map(decodeURIComponent);
+    const section = SECTIONS.get(name);
+    return { name, section, id, tab, resource: section?.kind && id ? find(section.kind, id) : undefined };
   } catch {
-    return [location.hash];
+    return {};
   }
 }
 
+function missingPage({ section, id }) {
+  const home = h("a.button", { href: href(section?.kind ?? "") }, `Go to the ${section?.kind ?? "map"}`);
+  if (!section) return empty("There is no such page", "The address may be mistyped.", home);
+  const name = id.split(":").at(-1);
+  const create = section.create && button("Create it", () => section.create(name), { class: "primary" });
+  const why = overview.partial ? "It may have been deleted, or this key may not see it." : "It may have been deleted.";
+  return empty(
+    `There is no ${section.kind.slice(0, -1)} ${name}`,
+    `${why} This page shows it as soon as it exists.`,
+    home,
+    create,
+  );
+}
+
 function showPage() {
-  const [section, id, tab] = address();
-  const [title, listPage, resourcePage] = SECTIONS.get(section) ?? [];
-  const resource = resourcePage && id && overview[section].get(id);
-  const link = ([name, [label]]) => h("a", { href: href(name), "aria-current": name === section && "page" }, label);
+  const at = address();
+  const { name, section, id, tab, resource } = at;
+  const link = ([own, { title, under }]) =>
+    !under && h("a", { href: href(own), "aria-current": own === (section?.under ?? name) && "page" }, title);
   update(sections, [...SECTIONS].map(link));
-  document.title = `${resource?.name ?? title ?? "Not found"} · fanwise`;
+  document.title = `${resource?.label ?? section?.title ?? "Not found"} · fanwise`;
+  shownId = resource?.id;
   show("page", (signal) => {
-    if (resource) return resourcePage(signal, resource, tab);
-    if (listPage && !(resourcePage && id)) return listPage(signal, id);
-    return empty("Nothing is here", "It may have been deleted. ", h("a", { href: href("") }, "Go to the map"));
+    if (resource) return section.each(signal, resource, tab);
+    return section && !(section.kind && id) ? section.page(signal) : h("div.panel", missingPage(at));
   });
 }
 
-function signInForm() {
+function signInForm(reason) {
   const id = h("input", { required: true, autocomplete: "username", spellcheck: "false" });
   const secret = h("input", { required: true, type: "password", autocomplete: "current-password" });
-  const outcome = h("div");
-  const onsubmit = attempt(outcome, async () => {
+  const outcome = h("div", reason && h("p.notice.warn", reason));
+  const refused = (error) => failure({ message: error.message });
+  const signIn = async () => {
     key.set(id.value.trim(), secret.value.trim());
     await refresh().catch((error) => {
       key.forget();
       throw error;
     });
+    claimDrafts(key.get().id);
     showPage();
-  });
+  };
   return h(
     "form.panel.padded.stack.sign-in",
-    { onsubmit },
+    { onsubmit: attempt(outcome, signIn, refused) },
     h("div", h("h1", "Sign in"), h("p.muted", "This server needs an access key. It is kept until this tab closes.")),
     field("Key id", id),
     field("Secret", secret),
@@ -82,24 +106,10 @@ function signInForm() {
   );
 }
 
-async function poll() {
-  if (showing === "sign-in") return;
-  try {
-    await refresh();
-  } catch (error) {
-    if (error.status === 401 || (error.status === 403 && key.isSet())) {
-      key.forget();
-      update(connection);
-      show("sign-in", signInForm);
-      main.querySelector("input").focus();
-    } else {
-      update(connection, h("span.badge.bad", { title: error.message }, "Not live: retrying"));
-      if (!overview) show("nothing", () => failure(error));
-    }
-    return;
-  }
-  update(connection, h("span.live", "Live"));
-  if (showing === "nothing") showPage();
+function askForKey(reason) {
+  key.forget();
+  show("sign-in", () => signInForm(reason));
+  main.querySelector("input").focus();
 }
 
 function setTheme(name) {
@@ -110,15 +120,18 @@ function setTheme(name) {
 
 setTheme(localStorage.getItem("fanwise-theme") ?? "auto");
 theme.onclick = () => setTheme({ auto: "light", light: "dark" }[document.documentElement.dataset.theme] ?? "auto");
-signOut.onclick = () => {
-  key.forget();
-  location.reload();
-};
-addEventListener("hashchange", () => {
-  if (showing !== "page") return;
-  showPage();
-  (main.querySelector(".tabs [aria-current]") ?? main).focus({ preventScroll: true });
-  scrollTo(0, 0);
+signOut.onclick = () => askForKey("You have signed out.");
+addEventListener("hashchange", ({ oldURL }) => {
+  if (location.hash === href("sign-in")) {
+    history.replaceState(null, "", oldURL);
+    askForKey();
+  } else if (showing === "page") {
+    const before = shownId;
+    showPage();
+    const isOtherTab = shownId && shownId === before;
+    ((isOtherTab && main.querySelector(".tabs [aria-current]")) || main).focus({ preventScroll: true });
+    if (!isOtherTab) scrollTo(0, 0);
+  }
 });
 addEventListener("keydown", (event) => {
   const box = main.querySelector(".search");
@@ -127,4 +140,20 @@ addEventListener("keydown", (event) => {
     box.focus();
   }
 });
-repeat(new AbortController().signal, REFRESH_MS, poll);
+// The second click of a double click may land on a button that the first has only just put there.
+addEventListener(
+  "click",
+  (event) => {
+    if (event.detail > 1 && event.target.closest("main button, dialog button") && !event.target.closest(".pager, th")) {
+      event.preventDefault();
+      event.stopPropagation();
+    }
+  },
+  { capture: true },
+);
+keepLive({
+  isWanted: () => showing !== "sign-in",
+  // A resource may have come or gone since its page was opened.
+  refreshed: () => (showing === "nothing" || (showing === "page" && address().resource?.id !== shownId)) && showPage(),
+  refused: (error) => askForKey(key.get() && `The key ${key.get().id} was signed out: ${error.message}.`),
+});

@@ -4,6 +4,7 @@ const SVG_TAGS = new Set(["svg", "path"]);
 const HANDLERS = ["onclick", "ontoggle"];
 
 const present = (children) => children.flat(Infinity).filter((it) => it || it === 0);
+const keyOf = (node) => node.dataset?.key;
 
 /** An element from a tag with optional classes, as in `h("a.card", { href }, "text")`. */
 export function h(selector, ...children) {
@@ -22,27 +23,41 @@ export function h(selector, ...children) {
   return element;
 }
 
-/** Makes an element's content equal `children`, and keeps focus, selection and open details as they are. */
+/**
+ * Makes an element's content equal `children`, and keeps focus, selection and open details as they are.
+ * A child with a `data-key` stays the same node wherever it moves, so what is open or pressed is never another item.
+ */
 export function update(parent, ...children) {
   const fresh = present(children).map((it) => (it instanceof Node ? it : document.createTextNode(it)));
   const old = [...parent.childNodes];
-  old.slice(fresh.length).forEach((node) => node.remove());
-  fresh.forEach((node, at) => (old[at] ? patch(old[at], node) : parent.append(node)));
+  const keyed = new Map(old.filter(keyOf).map((it) => [keyOf(it), it]));
+  const plain = old.filter((it) => !keyOf(it)).values();
+  const nodes = fresh.map((it) => patch(keyOf(it) ? keyed.get(keyOf(it)) : plain.next().value, it));
+  const kept = new Set(nodes);
+  old.filter((it) => !kept.has(it)).forEach((it) => it.remove());
+  let next = parent.firstChild;
+  for (const node of nodes) {
+    if (node === next) next = next.nextSibling;
+    else parent.insertBefore(node, next);
+  }
 }
 
+/** Gives the node to show: `old`, made like `fresh`, if that can be done. */
 function patch(old, fresh) {
-  if (old.nodeName !== fresh.nodeName) {
-    old.replaceWith(fresh);
-  } else if (old instanceof Text) {
+  if (old?.nodeName !== fresh.nodeName) return fresh;
+  if (old instanceof Text) {
     if (old.data !== fresh.data) old.data = fresh.data;
-  } else {
-    for (const name of new Set([...old.getAttributeNames(), ...fresh.getAttributeNames()])) {
-      const value = fresh.getAttribute(name);
-      if (name === "open" || value === old.getAttribute(name)) continue;
-      if (value === null) old.removeAttribute(name);
-      else old.setAttribute(name, value);
-    }
-    for (const name of HANDLERS) old[name] = fresh[name];
-    update(old, ...fresh.childNodes);
+    return old;
   }
+  for (const name of new Set([...old.getAttributeNames(), ...fresh.getAttributeNames()])) {
+    const value = fresh.getAttribute(name);
+    if (name === "open" || value === old.getAttribute(name)) continue;
+    if (value === null) old.removeAttribute(name);
+    else old.setAttribute(name, value);
+  }
+  for (const name of HANDLERS) old[name] = fresh[name];
+  // Details may be laid out only when they are opened.
+  if (old.open) fresh.ontoggle?.({ target: fresh });
+  update(old, ...fresh.childNodes);
+  return old;
 }

@@ -14,9 +14,27 @@ export const count = (value) => whole.format(value);
 export const short = (value) => (value < 10_000 ? count(value) : compact.format(value));
 export const rate = (value) => (value === null ? "–" : `${rough.format(Math.round(value * 10) / 10)}/s`);
 export const counted = (value, noun) => `${count(value)} ${noun}${value === 1 ? "" : "s"}`;
-export const moment = (time) => new Date(time).toLocaleString("sv");
+export const sentence = (text) => text[0].toUpperCase() + text.slice(1) + (/[.?]$/.test(text) ? "" : ".");
+
+/** In the browser's zone, which it names, so that it means the same wherever it is pasted. */
+export function moment(time) {
+  const date = new Date(time);
+  const minutes = -date.getTimezoneOffset();
+  const offset = new Date(Math.abs(minutes) * 60_000).toISOString().slice(11, 16);
+  return `${date.toLocaleString("sv")} ${minutes ? (minutes > 0 ? "+" : "-") + offset : "UTC"}`;
+}
+
 /** Leaves out the date if it is today's. */
 export const clock = (time) => moment(time).replace(moment(Date.now()).slice(0, 11), "");
+
+/** Reads what `moment` writes, or ISO 8601. Without a zone it is the browser's. Gives NaN for anything else. */
+export function parseMoment(text) {
+  const form = /^(\d{4}-\d\d-\d\d)(?:[T ]+(\d\d:\d\d(?::\d\d(?:\.\d+)?)?))? *(Z|UTC|[+-]\d\d:\d\d)?$/;
+  const [, day, time = "00:00", zone = ""] = text.trim().toUpperCase().match(form) ?? [];
+  // JavaScript would take the 31st of February for a day in March.
+  const isDay = day && new Date(day).getUTCDate() === Number(day.slice(8));
+  return isDay ? Date.parse(`${day}T${time}${zone.replace("UTC", "Z")}`) : NaN;
+}
 
 export function span(ms) {
   if (ms === null) return "–";

@@ -1,22 +1,56 @@
 // Pieces that several pages use.
 
 import { h, update } from "./dom.js";
-import { count } from "./format.js";
-import { watch } from "./overview.js";
+import { count, moment, sentence } from "./format.js";
+import { overview } from "./overview.js";
 
-const ROWS_MAX = 300;
 const API_NAMES = { sns: "SNS", sqs: "SQS", oci: "OCI", http: "HTTP" };
-const JOB_TONES = { running: "good", waiting: "warn", failed: "bad" };
+const JOB_TONES = { running: "good", waiting: "warn", paused: "warn", failed: "bad" };
 
 export const href = (...steps) => `#/${steps.map(encodeURIComponent).join("/")}`;
 export const badge = (text, tone) => h("span.badge", { class: tone }, text);
 export const kindBadges = (it) => [badge(API_NAMES[it.api]), it.fifo && badge("FIFO")];
 export const jobBadge = (job) => badge(job.state, JOB_TONES[job.state]);
 export const triggerBadge = (it) => (it.backing_off ? badge("trigger failing", "bad") : badge("trigger", "info"));
-export const empty = (title, ...advice) => h("div.empty", h("strong", title), h("p", advice));
-export const failure = (error) => h("p.notice.bad", { role: "alert" }, error.message);
-export const field = (label, control, hint) => h("label.field", h("span", label, hint && [" ", h("small", hint)]), control);
+export const toned = (value, tone) => h("span", { class: value > 0 ? tone : "muted" }, count(value));
 export const matches = (box, ...texts) => texts.join("\n").toLowerCase().includes(box.value.trim().toLowerCase());
+export const countedSince = () => `Counted since ${moment(overview.counted_since)}`;
+
+export const subscriptionBadges = ({ state, failure }) => [
+  state !== "live" && badge(state, "warn"),
+  failure && badge("failing", "bad"),
+];
+
+export function button(text, onclick, attributes) {
+  return h("button", { type: "button", "data-key": text, onclick, ...attributes }, text);
+}
+
+export function empty(title, advice, ...controls) {
+  return h("div.empty", h("strong", title), h("p", advice), controls.length > 0 && h("div.controls", controls));
+}
+
+export function field(label, control, hint) {
+  return h("label.field", h("span", label, hint && [" ", h("small", hint)]), control);
+}
+
+/** A link to the topic or queue with this id, or else `otherwise`. */
+export function linkTo(id, otherwise, sections = ["topics", "queues"]) {
+  const section = sections.find((it) => overview[it].has(id));
+  return section ? h("a", { href: href(section, id) }, overview[section].get(id).label) : otherwise;
+}
+
+/** An error, with what can be done about it. */
+export function failure(error, ...cures) {
+  const isDenied = error.status === 403;
+  return h(
+    "div.notice.bad",
+    { role: "alert" },
+    h("span", sentence(error.message)),
+    error.isInDoubt && " It may have happened. Try again: it will not be done twice.",
+    isDenied && [" ", h("a", { href: href("sign-in") }, "Sign in with another key")],
+    cures.some(Boolean) && h("div.controls", cures),
+  );
+}
 
 export function heading(title, subtitle, ...controls) {
   return h("div.heading", h("div", h("h1", title), subtitle && h("p", subtitle)), h("div.controls", controls));
@@ -41,21 +75,6 @@ export function facts(...pairs) {
   );
 }
 
-/** Each column is a title, a function from item to cell, and perhaps a class. */
-export function table(columns, items) {
-  const head = columns.map(([title, , kind]) => h("th", { class: kind, scope: "col" }, title));
-  const row = (item) =>
-    h(
-      "tr",
-      columns.map(([, cell, kind]) => h("td", { class: kind }, cell(item))),
-    );
-  return h(
-    "div.panel.scrolls",
-    h("table", h("thead", h("tr", head)), h("tbody", items.slice(0, ROWS_MAX).map(row))),
-    items.length > ROWS_MAX && h("p.footnote", `Showing the first ${ROWS_MAX} of ${count(items.length)}.`),
-  );
-}
-
 /** `labels` has a label for each tab's name. */
 export function tabs(steps, labels, current) {
   const tab = ([name, label]) =>
@@ -63,19 +82,26 @@ export function tabs(steps, labels, current) {
   return h("nav.tabs", { "aria-label": "Views" }, Object.entries(labels).map(tab));
 }
 
-export function sparkline(values) {
-  const [top, last] = [Math.max(...values) * 1.15 || 1, Math.max(values.length - 1, 1)];
-  const line = values.map((it, at) => `${((at * 100) / last).toFixed(1)} ${(23 - (it / top) * 22).toFixed(1)}`);
-  const isDrawn = values.length > 1 && values.some(Boolean);
+/** Leaves out the buttons if there is only one page. A missing handler disables its button. */
+export function pager(text, previous, next) {
+  const turn = (label, onclick) => button(label, onclick || null, { disabled: !onclick });
   return h(
-    "svg.sparkline",
-    { viewBox: "0 0 100 24", preserveAspectRatio: "none", "aria-hidden": "true" },
-    isDrawn && [h("path.area", { d: `M0 24L${line.join("L")}V24` }), h("path", { d: `M${line.join("L")}` })],
+    "div.pager",
+    h("span.muted", text),
+    (previous || next) && [turn("Previous page", previous), turn("Next page", next)],
   );
 }
 
+/** A pager over `total` items, of which `length` from `start` are shown. */
+export function rangePager(start, length, total, go) {
+  const end = Math.min(start + length, total);
+  const [previous, next] = [() => go(Math.max(0, start - length)), () => go(end)];
+  const text = `${count(start + 1)} to ${count(end)} of ${count(total)}`;
+  return (start > 0 || end < total) && pager(text, start > 0 && previous, end < total && next);
+}
+
 /** A handler that runs one `action` at a time, and shows its failure in `outcome`. */
-export function attempt(outcome, action) {
+export function attempt(outcome, action, explain = failure) {
   return async (event) => {
     event?.preventDefault();
     if (outcome.ariaBusy) return;
@@ -83,46 +109,21 @@ export function attempt(outcome, action) {
     try {
       await action(event);
     } catch (error) {
-      update(outcome, failure(error));
+      update(outcome, explain(error));
     } finally {
       outcome.ariaBusy = null;
     }
   };
 }
 
-/** Asks before `action` runs, and stays open if it fails. */
-export function ask({ title, content, verb, tone = "primary", action }) {
-  const outcome = h("div");
-  const onsubmit = attempt(outcome, async () => {
-    await action();
-    dialog.close();
-  });
-  const buttons = h(
-    "div.controls",
-    h("button", { type: "button", onclick: () => dialog.close() }, "Cancel"),
-    h("button", { class: tone }, verb),
-  );
-  const dialog = h(
-    "dialog",
-    { "aria-label": title, onclose: () => dialog.remove() },
-    h("form.stack", { onsubmit }, h("h2", title), content, outcome, buttons),
-  );
-  document.querySelector("main").append(dialog);
-  dialog.showModal();
+export function saveFile(name, parts) {
+  const url = URL.createObjectURL(new Blob(parts, { type: "application/octet-stream" }));
+  h("a", { href: url, download: name }).click();
+  setTimeout(() => URL.revokeObjectURL(url), 60_000);
 }
 
-/** A page with a live table that a search narrows. `read` gives its columns and items. */
-export function listPage(signal, title, subtitle, read) {
-  const content = h("div");
-  const box = searchBox("Find by name", draw);
-  function draw() {
-    const [columns, items] = read();
-    const wanted = items.filter((it) => matches(box, it.name));
-    const none = items.length
-      ? empty("Nothing matches", "Try a part of the name.")
-      : empty(`No ${title.toLowerCase()} yet`, "They appear here as they are created.");
-    update(content, wanted.length ? table(columns, wanted) : h("div.panel", none));
-  }
-  watch(signal, draw);
-  return [heading(title, subtitle, box), content];
+/** The encoding that a file's byte order mark names. PowerShell's `>` writes UTF-16. */
+export async function encodingOf(file) {
+  const mark = new Uint8Array(await file.slice(0, 2).arrayBuffer()).join();
+  return { "255,254": "utf-16le", "254,255": "utf-16be" }[mark] ?? "utf-8";
 }

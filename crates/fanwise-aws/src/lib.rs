@@ -125,6 +125,15 @@ impl Aws {
         }
     }
 
+    /// The context for an operation that the server makes as the owner of this ARN, in its region.
+    pub fn call_as_owner<'a>(&'a self, arn: &'a str) -> Call<'a> {
+        let mut call = self.own_call();
+        if let Some(arn) = arn::Arn::parse(arn) {
+            (call.caller.region, call.caller.account) = (arn.region, arn.account);
+        }
+        call
+    }
+
     /// The context for an operation that the server makes itself, in its default account and region.
     pub fn own_call(&self) -> Call<'_> {
         Call::new(

@@ -12,6 +12,7 @@ mod blocks;
 mod consume;
 mod dedup;
 mod inspect;
+mod intervene;
 mod invariants;
 mod journal;
 pub mod layout;

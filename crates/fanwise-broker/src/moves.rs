@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 
-use fanwise_model::{Error, Id, MoveRequest, MoveStatus, MoveTask, Time};
+use fanwise_model::{Error, Id, MoveRequest, MoveStatus, MoveTask, Skipped, Time};
 use serde::{Deserialize, Serialize};
 
 use crate::layout::{Key, tag};
@@ -29,6 +29,10 @@ struct Running {
     source: Id,
     cursor: u64,
     due: Time,
+    /// Why a message of this pass over the source had nowhere to go. The task moves the others first.
+    failure: Option<MoveStatus>,
+    /// Whether this pass has met a hidden message, which is worth another.
+    is_waiting: bool,
 }
 
 #[derive(Default)]
@@ -53,6 +57,8 @@ impl Moves {
                     source,
                     cursor: 0,
                     due: 0,
+                    failure: None,
+                    is_waiting: false,
                 },
             );
         }
@@ -192,21 +198,30 @@ impl Broker {
             let Some(position) = first_from(running.cursor) else {
                 if first_from(0).is_none() {
                     status = MoveStatus::Completed;
+                } else if !running.is_waiting {
+                    status = running.failure.unwrap_or(status);
                 }
                 (running.cursor, running.due) = (0, now + RETRY);
+                (running.failure, running.is_waiting) = (None, false);
                 break;
             };
             if moved == quota {
                 break;
             }
             running.cursor = position + 1;
-            if backlog.is_free(position) {
-                match self.move_one(now, position, &request) {
+            if backlog.is_hidden(position) {
+                running.is_waiting = true;
+            } else if backlog.is_first(position) {
+                match self.move_one(now, source, position, request.destination.as_deref()) {
                     Ok(()) => moved += 1,
-                    Err(failure) => {
-                        status = failure;
+                    Err(_) if request.destination.is_some() => {
+                        status = MoveStatus::FailedNoDestination;
                         break;
                     }
+                    Err(Skipped::NoOrigin) => {
+                        running.failure = Some(MoveStatus::FailedUnknownOrigin);
+                    }
+                    Err(_) => running.failure = Some(MoveStatus::FailedNoDestination),
                 }
             }
         }
@@ -220,28 +235,5 @@ impl Broker {
             self.moves
                 .update(source, id, moved, status, &mut self.out.commit);
         }
-    }
-
-    fn move_one(
-        &mut self,
-        now: Time,
-        position: u64,
-        request: &MoveRequest,
-    ) -> Result<(), MoveStatus> {
-        let state = &self.queues[&request.source];
-        let entry = state.backlog.entry(position, &state.queue);
-        let key = request
-            .destination
-            .as_deref()
-            .or(entry.dead_letter_source.as_deref());
-        let key = key.ok_or(MoveStatus::FailedUnknownOrigin)?;
-        let destination = self
-            .partner(&state.queue, key)
-            .ok_or(MoveStatus::FailedNoDestination)?;
-        self.alter(request.source, |state, out| {
-            state.backlog.detach(position, out)
-        });
-        self.adopt(now, destination, &entry, None);
-        Ok(())
     }
 }

@@ -4,6 +4,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
 use fanwise_engine::{Edit, Engine, Transaction};
+use fanwise_model::{Millis, Time};
 use fanwise_outputs::{Access, Origin, Output, Progress, Target};
 use fanwise_sql::{MissingField, Timestamp};
 use parking_lot::Mutex;
@@ -14,9 +15,12 @@ use crate::definition::{Destination, Stream, default_dead_letter_queue};
 use crate::input::kafka::{Feeds, load_position};
 use crate::input::log;
 use crate::reference::{self, Refreshes};
-use crate::store::{BadEvent, Checkpoint, Cursor, Keys, Record, Revision};
+use crate::store::{BadEvent, Checkpoint, Cursor, Keys, Record, Revision, Written};
 use crate::time::{before, millis, rfc3339, show, timestamp};
 use crate::{Counts, Error, ErrorReport, InputStatus, OutputStatus, Result, State, Status};
+
+/// A job whose output takes longer than this to answer is waiting.
+const SLOW_CALL: Millis = 5000;
 
 /// Makes the output for a database. A simulation supplies its own.
 pub type Connector = Box<dyn Fn(&Target, Origin, &Arc<Access>) -> Box<dyn Output> + Send + Sync>;
@@ -89,6 +93,19 @@ struct Reported {
     /// What is being retried, by subject.
     stalls: BTreeMap<String, ErrorReport>,
     last_error: Option<ErrorReport>,
+    /// When each open call to an output began, by subject.
+    calls: BTreeMap<String, Time>,
+    /// Stands in for an output's count until its writer has reached it.
+    written: Written,
+}
+
+/// Lasts as long as a call to an output.
+pub(crate) struct OpenCall(Arc<Job>, String);
+
+impl Drop for OpenCall {
+    fn drop(&mut self) {
+        self.0.reported.lock().calls.remove(&self.1);
+    }
 }
 
 impl Job {
@@ -99,8 +116,11 @@ impl Job {
             keys: Keys(record.id),
             feeds: <_>::default(),
             refreshes: <_>::default(),
+            reported: Mutex::new(Reported {
+                written: record.written.clone(),
+                ..Reported::default()
+            }),
             stored: Mutex::new((record, revision)),
-            reported: <_>::default(),
         }
     }
 
@@ -150,7 +170,9 @@ impl Job {
         failure: Option<(ErrorReport, Option<(BadEvent, String)>)>,
     ) -> Result<()> {
         let (failure, bad_event) = failure.unzip();
+        let written = self.reported.lock().note_written().clone();
         let record = Record {
+            written,
             is_started,
             failure,
             bad_event: bad_event.flatten(),
@@ -186,6 +208,7 @@ impl Job {
             .1;
             (name.clone(), (progress.rows, confirmed))
         });
+        self.reported.lock().note_written();
         self.report_position(checkpoint, outputs.collect(), false);
         let mut reported = self.reported.lock();
         reported.notice = checkpoint.notice.clone();
@@ -195,6 +218,12 @@ impl Job {
 
     pub fn report_position(&self, position: &Checkpoint, outputs: OutputRows, is_idle: bool) {
         let mut reported = self.reported.lock();
+        if reported.written.run != position.run {
+            reported.written = Written {
+                run: position.run.clone(),
+                ..Written::default()
+            };
+        }
         (reported.outputs, reported.cursors) = (outputs, position.cursors.clone());
         (reported.watermark, reported.counts) = (position.watermark, position.counts);
         reported.is_idle = is_idle;
@@ -241,6 +270,12 @@ impl Job {
             warn!("job {}: {}; retrying", self.name, error.summary);
         }
         reported.last_error = Some(error);
+    }
+
+    pub fn calling(self: &Arc<Self>, subject: String) -> OpenCall {
+        let now = self.engine().now();
+        self.reported.lock().calls.insert(subject.clone(), now);
+        OpenCall(self.clone(), subject)
     }
 
     pub fn recover(&self, subject: &str) {
@@ -325,6 +360,11 @@ impl Job {
                 .saturating_sub(output.dropped + output.conflicts);
         }
         let now = engine.now();
+        let slow = reported.calls.iter().find(|it| it.1 + SLOW_CALL < now);
+        if let Some((subject, began)) = slow.filter(|_| status.state == State::Running) {
+            let message = format!("{subject}: no answer for {} s", (now - began) / 1000);
+            (status.state, status.last_error) = (State::Waiting, Some(self.error(message)));
+        }
         let are_fed = self
             .feeds
             .lock()
@@ -365,6 +405,32 @@ impl Job {
 }
 
 impl Reported {
+    /// Keeps what the writers have learnt, for when they are gone.
+    fn note_written(&mut self) -> &Written {
+        for (name, (_, confirmed)) in &self.outputs {
+            let Confirmed {
+                progress, found, ..
+            } = *confirmed.borrow();
+            let count = found.map(|_| (name.clone(), (progress.rows, progress.duplicates)));
+            self.written.outputs.extend(count);
+        }
+        &self.written
+    }
+
+    /// An output's rows as computed, and as confirmed.
+    fn rows_of(&self, output: &str) -> Option<(u64, Progress)> {
+        let (computed, confirmed) = self.outputs.get(output)?;
+        let Confirmed {
+            progress, found, ..
+        } = *confirmed.borrow();
+        Some(match self.written.outputs.get(output) {
+            Some(&(rows, duplicates)) if found.is_none() && rows > progress.rows => {
+                (*computed, Progress { rows, duplicates })
+            }
+            _ => (*computed, progress),
+        })
+    }
+
     /// All that needs no call to the engine.
     fn status(&self, record: &Record, revision: Option<&Revision>) -> Status {
         let (name, failure) = (&record.name, &record.failure);
@@ -377,13 +443,11 @@ impl Reported {
         };
         let definition = revision.map(|it| &it.definition);
         let outputs = definition.iter().flat_map(|it| &it.outputs).map(|output| {
-            let found = self.outputs.get(&output.key());
-            let (rows, progress) = found
-                .map(|(rows, confirmed)| (*rows, confirmed.borrow().progress))
-                .unwrap_or_default();
+            let (rows, progress) = self.rows_of(&output.key()).unwrap_or_default();
             OutputStatus {
                 name: output.name.clone(),
                 kind: output.value.kind.clone(),
+                place: output.value.place.clone(),
                 target_id: None,
                 written: progress.rows.saturating_sub(progress.duplicates),
                 duplicates: progress.duplicates,
@@ -414,6 +478,7 @@ impl Reported {
             dead_letter_queue,
             dead_letter_queue_id: None,
             notice: self.notice.clone(),
+            can_skip: record.bad_event.is_some(),
             missing_fields: self.missing_fields.clone(),
             last_error: failure
                 .as_ref()

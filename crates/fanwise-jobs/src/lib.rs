@@ -23,7 +23,9 @@ mod status;
 mod store;
 mod time;
 
-pub use definition::{Attachments, FilePart, Source, Uploads, check, is_job_name};
+pub use definition::{
+    Attachments, FilePart, InputSetting, Source, Tolerances, Uploads, check, is_job_name,
+};
 pub use edit::Start;
 pub use error::{Error, Problem, Result};
 pub use fanwise_outputs::{Access, AllowLists, Reach};
@@ -31,6 +33,7 @@ pub use fanwise_sql::interruptible;
 pub use job::Connector;
 pub use output::redrive_to_topic;
 pub use service::{
-    Applied, Effect, Force, Jobs, Options, Trial, TrialOutput, TrialReport, fail_started,
+    Applied, Effect, Force, Jobs, Options, Trial, TrialOutput, TrialPolicy, TrialReport,
+    fail_started,
 };
 pub use status::{Counts, ErrorReport, InputStatus, OutputStatus, ReferenceStatus, State, Status};

@@ -32,6 +32,9 @@ pub struct Status {
     pub notice: Option<String>,
     /// While the job is waiting or has failed, the cause.
     pub last_error: Option<ErrorReport>,
+    /// Whether it has failed on one event, which [`Jobs::skip`](crate::Jobs::skip) can pass over.
+    #[serde(default)]
+    pub can_skip: bool,
     /// The fields that the query reads and no event has had.
     #[serde(default)]
     pub missing_fields: Vec<MissingField>,
@@ -143,6 +146,9 @@ pub struct ReferenceStatus {
 pub struct OutputStatus {
     pub name: String,
     pub kind: String,
+    /// Such as `path stats.db, table prices`.
+    #[serde(default)]
+    pub place: String,
     /// The ARN or OCID of the topic or queue that it writes to.
     pub target_id: Option<String>,
     pub written: u64,

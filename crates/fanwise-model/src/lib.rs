@@ -5,6 +5,7 @@
 mod catalog;
 mod delivery;
 mod error;
+mod intervention;
 mod message;
 mod moves;
 mod resource;
@@ -13,6 +14,7 @@ mod stats;
 pub use catalog::{Catalog, Change, Listing, Resource};
 pub use delivery::{Accept, Action, Entry, Receipt, Receive, Settled, Settlement, Unsettled};
 pub use error::Error;
+pub use intervention::{Intervention, MessageChange, Skipped};
 pub use message::{Accepted, Attribute, AttributeValue, MESSAGE_BYTES_MAX, Message, MessageRef};
 pub use moves::{MoveRequest, MoveStatus, MoveTask};
 pub use resource::{

@@ -42,6 +42,9 @@ pub use work::{Operation, WorkQuery, WorkRequest};
 /// Every path of the API starts with this.
 pub const PATH_PREFIX: &str = "/20210201/";
 
+/// For a queue that fanwise's own configuration or console creates without naming one.
+pub const COMPARTMENT_DEFAULT: &str = "ocid1.compartment.oc1..local";
+
 pub type Result<T> = std::result::Result<T, Error>;
 
 #[derive(Clone)]

@@ -68,6 +68,7 @@ impl Leader {
                         let data = &setup.options.data;
                         let admin = Admin::start(engine.clone(), aws.clone(), jobs.clone(), data)
                             .on_server(setup.monitor.clone(), setup.commands.clone());
+                        let admin = admin.keeping_history();
                         own.serve_term(engine, Arc::new(Term { jobs, admin })).await;
                     }
                     Err(error) => {

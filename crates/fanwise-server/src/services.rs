@@ -176,9 +176,12 @@ impl Services {
         } else {
             (setup.open_jobs(&engine).await?, None)
         };
+        let mut admin = Admin::start(engine.clone(), aws.clone(), jobs.clone(), &options.data);
+        if leader.is_none() {
+            admin = admin.keeping_history();
+        }
         Ok(Self {
-            admin: Admin::start(engine.clone(), aws.clone(), jobs.clone(), &options.data)
-                .on_server(setup.monitor.clone(), setup.commands.clone()),
+            admin: admin.on_server(setup.monitor.clone(), setup.commands.clone()),
             setup: setup.clone(),
             declared,
             oci: Oci::new(engine.clone())

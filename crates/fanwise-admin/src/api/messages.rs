@@ -33,7 +33,10 @@ pub struct Attribute {
 /// The answer to a published [`Draft`].
 #[derive(Debug, Serialize, Deserialize)]
 pub struct Published {
+    /// For a duplicate, the original's.
     pub id: String,
+    /// Whether it was discarded, because a message with its deduplication id came in the last five minutes.
+    pub duplicate: bool,
 }
 
 /// The answer to `POST /admin/topics/{topic}/match`.
@@ -49,6 +52,8 @@ pub struct Match {
     pub subscription: Subscription,
     pub reached: bool,
     pub reason: Option<String>,
+    /// Whether the subscription's dead-letter queue gets the message instead.
+    pub dead_lettered: bool,
 }
 
 /// A stored message, with the id, attributes and body that a consumer would get.
@@ -101,7 +106,7 @@ pub enum MessageState {
 pub struct Peek {
     pub cursor: Option<String>,
     pub limit: Option<usize>,
-    /// Text in the body, an attribute or the group, in any letter case; or a whole message id.
+    /// Text in the body, an attribute, the group, subject or deduplication id; or the start of a message id.
     pub search: Option<String>,
     pub group: Option<String>,
 }
@@ -142,6 +147,9 @@ pub struct TailPage {
 #[serde(deny_unknown_fields)]
 pub struct Why {
     pub group: Option<String>,
+    /// How many blocked groups to pass over.
+    #[serde(default)]
+    pub offset: usize,
     pub limit: Option<usize>,
 }
 

@@ -3,20 +3,26 @@
 //! Times are RFC 3339 in UTC. Cursors and positions are opaque.
 
 mod encryption;
+mod history;
 mod jobs;
 mod messages;
 mod resources;
+mod selection;
 mod server;
+mod settings;
 mod transfer;
 
 use http::StatusCode;
 use serde::{Deserialize, Serialize};
 
 pub use self::encryption::*;
+pub use self::history::*;
 pub use self::jobs::*;
 pub use self::messages::*;
 pub use self::resources::*;
+pub use self::selection::*;
 pub use self::server::*;
+pub use self::settings::*;
 pub use self::transfer::*;
 
 /// The body of a request or an answer that has nothing to say.
@@ -58,6 +64,11 @@ impl Refusal {
     /// The request itself is wrong.
     pub fn invalid(message: impl ToString) -> Self {
         Self::new(StatusCode::BAD_REQUEST, message)
+    }
+
+    /// It is not possible as things stand.
+    pub fn conflict(message: impl ToString) -> Self {
+        Self::new(StatusCode::CONFLICT, message)
     }
 
     /// What the request names does not exist.

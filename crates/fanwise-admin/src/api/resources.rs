@@ -13,6 +13,9 @@ use serde::{Deserialize, Serialize};
 pub struct Overview {
     pub version: String,
     pub now: String,
+    /// The counters of topics and queues hold all that has happened since.
+    pub counted_since: String,
+    pub cluster: bool,
     pub topics: Vec<Topic>,
     pub queues: Vec<Queue>,
     pub subscriptions: Vec<Subscription>,
@@ -105,7 +108,37 @@ pub struct Subscription {
     pub raw: bool,
     /// Whether it takes new messages: it is confirmed, enabled and not replaying.
     pub live: bool,
+    pub state: SubscriptionState,
     pub dead_letter_queue: Option<String>,
+    /// Set if its latest post to an HTTP endpoint failed.
+    pub failure: Option<PostFailure>,
+}
+
+/// When and why a post to an HTTP subscription failed.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct PostFailure {
+    pub time: String,
+    pub cause: String,
+}
+
+/// Whether a subscription takes new messages, and if not, why.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "lowercase")]
+pub enum SubscriptionState {
+    Live,
+    /// Its HTTP endpoint has not confirmed it.
+    Unconfirmed,
+    /// It is an OCI consumer group that was turned off.
+    Disabled,
+    Replaying,
+    /// Its replay had an end.
+    Paused,
+}
+
+impl fmt::Display for SubscriptionState {
+    fn fmt(&self, formatter: &mut fmt::Formatter) -> fmt::Result {
+        self.serialize(formatter)
+    }
 }
 
 /// A subscription's filter, as its owner wrote it.
@@ -140,6 +173,8 @@ pub struct Redrive {
     pub id: String,
     pub status: RedriveStatus,
     pub failure: Option<String>,
+    /// Why a running one waits, or a completed one moved fewer than `total`.
+    pub note: Option<String>,
     pub started: String,
     pub to: Option<String>,
     pub rate: Option<u32>,

@@ -57,4 +57,6 @@ impl Import {
 #[derive(Debug, Serialize, Deserialize)]
 pub struct Imported {
     pub imported: u64,
+    /// Discarded for their deduplication ids, and not among `imported`.
+    pub duplicates: u64,
 }

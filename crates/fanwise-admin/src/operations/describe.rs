@@ -1,5 +1,6 @@
 //! Topics, queues and subscriptions with their figures.
 
+use std::collections::HashMap;
 use std::sync::Arc;
 
 use fanwise_model::{
@@ -7,13 +8,26 @@ use fanwise_model::{
     TopicCounters,
 };
 
-use super::redrive::describe_redrive;
+use super::redrive::{describe_redrive, explain_redrive};
 use super::{is_public, rfc3339};
 use crate::Admin;
-use crate::api::{self, FilterKind, Service};
+use crate::api::{self, FilterKind, Service, SubscriptionState};
 use crate::reply::Result;
 
+/// By the subscription's ARN.
+pub type PostFailures = HashMap<String, api::PostFailure>;
+
 impl Admin {
+    pub(super) fn post_failures(&self) -> PostFailures {
+        let all = self.aws.subscribers().into_iter();
+        all.filter_map(|it| {
+            let fanwise_aws::PostFailure { time_ms, cause } = it.failure?;
+            let time = rfc3339(time_ms);
+            Some((it.subscription, api::PostFailure { time, cause }))
+        })
+        .collect()
+    }
+
     pub(crate) async fn overview(&self) -> Result<api::Overview> {
         let (jobs, stats) = (self.jobs.list().await?, self.engine.whole_stats().await?);
         let copy = |catalog: &Catalog| {
@@ -40,9 +54,12 @@ impl Admin {
                 stats.now,
             )
         };
+        let failures = self.post_failures();
         Ok(api::Overview {
             version: env!("CARGO_PKG_VERSION").into(),
             now: rfc3339(stats.now),
+            counted_since: rfc3339(self.engine.counted_since().await?),
+            cluster: self.engine.store().is_none(),
             topics: topics
                 .iter()
                 .filter(|it| is_public(&it.meta))
@@ -55,7 +72,7 @@ impl Admin {
                 .collect(),
             subscriptions: subscriptions
                 .iter()
-                .map(|(topic, it)| subscription_summary(topic, it))
+                .map(|(topic, it)| subscription_summary(topic, it, &failures))
                 .collect(),
             triggers: self.aws.triggers(),
             jobs,
@@ -76,11 +93,12 @@ impl Admin {
                 .collect::<Vec<_>>()
         };
         let subscriptions = self.engine.catalog(own).await?;
+        let failures = self.post_failures();
         Ok(api::TopicDetails {
             topic: topic_summary(topic, counters.unwrap_or_default()),
             subscriptions: subscriptions
                 .iter()
-                .map(|it| subscription_summary(topic, it))
+                .map(|it| subscription_summary(topic, it, &failures))
                 .collect(),
         })
     }
@@ -89,6 +107,9 @@ impl Admin {
         let stats = self.engine.queue_stats(queue.meta.id).await?;
         let moves = self.engine.moves(queue.meta.id).await?;
         let mut redrives = Vec::from_iter(moves.iter().map(describe_redrive));
+        redrives
+            .iter_mut()
+            .for_each(|it| explain_redrive(it, stats.depth));
         redrives.extend(self.topic_redrives.latest(queue.meta.id));
         redrives.sort_by(|a, b| b.started.cmp(&a.started));
         Ok(api::QueueDetails {
@@ -142,7 +163,11 @@ fn queue_summary(queue: &Queue, stats: QueueStats, now: Time) -> api::Queue {
     }
 }
 
-pub fn subscription_summary(topic: &Topic, subscription: &Subscription) -> api::Subscription {
+pub fn subscription_summary(
+    topic: &Topic,
+    subscription: &Subscription,
+    failures: &PostFailures,
+) -> api::Subscription {
     let filter = subscription.filter.clone().map(|filter| match filter {
         FilterSource::AttributePolicy(text) => (FilterKind::Attributes, text),
         FilterSource::BodyPolicy(text) => (FilterKind::Body, text),
@@ -156,6 +181,33 @@ pub fn subscription_summary(topic: &Topic, subscription: &Subscription) -> api::
         filter: filter.map(|(kind, text)| api::Filter { kind, text }),
         raw: subscription.format == Format::Raw,
         live: subscription.is_live(),
+        state: state(subscription),
+        failure: failures.get(&subscription.meta.key).cloned(),
         dead_letter_queue: subscription.dead_letter.clone(),
     }
+}
+
+fn state(subscription: &Subscription) -> SubscriptionState {
+    match (subscription.enabled, subscription.replay) {
+        _ if subscription.is_live() => SubscriptionState::Live,
+        (false, _) if subscription.meta.api == Api::Oci => SubscriptionState::Disabled,
+        (false, _) => SubscriptionState::Unconfirmed,
+        (true, Some(replay)) if !replay.is_over() => SubscriptionState::Replaying,
+        (true, _) => SubscriptionState::Paused,
+    }
+}
+
+/// Why a subscription takes no new messages, and what would change that.
+pub fn why_not_live(subscription: &Subscription) -> Option<&'static str> {
+    Some(match state(subscription) {
+        SubscriptionState::Live => return None,
+        SubscriptionState::Disabled => "The consumer group is disabled.",
+        SubscriptionState::Unconfirmed => {
+            "The endpoint has not confirmed its subscription, by opening the SubscribeURL that it was sent."
+        }
+        SubscriptionState::Replaying => "The subscription is replaying the archive.",
+        SubscriptionState::Paused => {
+            "The subscription is paused after a replay, until its ReplayPolicy is removed."
+        }
+    })
 }

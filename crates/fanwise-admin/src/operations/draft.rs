@@ -1,7 +1,6 @@
 //! Reads the attributes of a message that an operator wrote.
 
-use base64::prelude::{BASE64_STANDARD, Engine as _};
-use fanwise_model::{Api, AttributeValue};
+use fanwise_model::Api;
 use serde_json::value::RawValue;
 
 use crate::api::{Attribute, Draft, Refusal};
@@ -24,22 +23,6 @@ impl Attribute {
 
     pub(crate) fn is_binary(&self) -> bool {
         self.data_type.split('.').next() == Some("Binary")
-    }
-
-    pub(crate) fn decode(self, name: String) -> Result<fanwise_model::Attribute> {
-        let value = match self.is_binary() {
-            false => AttributeValue::Text(self.value),
-            true => {
-                AttributeValue::Binary((BASE64_STANDARD.decode(self.value)).map_err(|_| {
-                    Refusal::invalid(format!("attribute {name:?} is not in base64"))
-                })?)
-            }
-        };
-        Ok(fanwise_model::Attribute {
-            name,
-            data_type: self.data_type,
-            value,
-        })
     }
 }
 

@@ -1,5 +1,6 @@
 //! The operations of the admin API.
 
+mod configure;
 mod describe;
 mod draft;
 mod encryption;
@@ -9,6 +10,9 @@ mod peek;
 mod publish;
 mod redrive;
 mod render;
+mod sample;
+mod search;
+mod selection;
 mod sql;
 mod tail;
 mod topic_redrive;
@@ -22,6 +26,7 @@ use http::StatusCode;
 use crate::Admin;
 use crate::api::Refusal;
 use crate::reply::Result;
+pub use configure::dead_letter_target;
 pub use redrive::Destination;
 pub use topic_redrive::TopicRedrives;
 
@@ -65,11 +70,15 @@ fn find<T: Resource>(listing: &Listing<T>, kind: &str, name: &str) -> Result<Arc
     }
 }
 
-fn rfc3339(time: Time) -> String {
+pub fn rfc3339(time: Time) -> String {
     let time = i64::try_from(time)
         .ok()
         .and_then(|it| jiff::Timestamp::from_millisecond(it).ok());
     format!("{:.3}", time.unwrap_or(jiff::Timestamp::MAX))
+}
+
+fn counted(count: u64, noun: &str) -> String {
+    format!("{count} {noun}{}", if count == 1 { "" } else { "s" })
 }
 
 fn limit(given: Option<usize>, default: usize, max: usize) -> Result<usize> {

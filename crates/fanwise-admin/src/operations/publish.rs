@@ -40,6 +40,7 @@ impl Admin {
             .map(|it| self.message_id(to.meta().api, it.id));
         Ok(Published {
             id: id.unwrap_or_default(),
+            duplicate: accepted.iter().any(|it| it.is_duplicate),
         })
     }
 
@@ -61,9 +62,11 @@ impl Admin {
             .zip(request.messages)
             .map(check)
             .collect::<Result<Vec<_>>>()?;
-        self.deliver(to, &messages).await?;
+        let accepted = self.deliver(to, &messages).await?;
+        let duplicates = accepted.iter().filter(|it| it.is_duplicate).count();
         Ok(Imported {
-            imported: messages.len() as u64,
+            imported: (accepted.len() - duplicates) as u64,
+            duplicates: duplicates as u64,
         })
     }
 
@@ -74,7 +77,7 @@ impl Admin {
         })
     }
 
-    fn check(&self, to: &Destination, draft: Draft) -> Result<Message> {
+    pub(super) fn check(&self, to: &Destination, draft: Draft) -> Result<Message> {
         match to {
             Destination::Topic(topic) if topic.meta.api == Api::Oci => check_for_oci(topic, draft),
             _ if draft.body.is_empty() => Err(Refusal::invalid("the body must not be empty")),

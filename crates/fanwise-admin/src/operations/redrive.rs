@@ -5,11 +5,13 @@ use std::sync::Arc;
 
 use fanwise_aws::sqs::takes_dead_letters;
 use fanwise_engine::Edit;
-use fanwise_model::{Change, Error, MoveRequest, MoveStatus, MoveTask, Queue, Topic};
+use fanwise_model::{
+    Api, Catalog, Change, Depth, Error, MoveRequest, MoveStatus, MoveTask, Queue, Topic,
+};
 use http::StatusCode;
 
 use super::describe::queue_api;
-use super::rfc3339;
+use super::{counted, rfc3339};
 use crate::Admin;
 use crate::api::{Purged, Redrive, RedriveStatus, Refusal, StartRedrive};
 use crate::reply::Result;
@@ -51,25 +53,68 @@ impl Admin {
             Some(Destination::Queue(queue)) => Some(queue),
             None => None,
         };
-        if let Some(to) = &destination {
-            let kind = |it: &Queue| (queue_api(&it.meta), it.ordering.is_fifo());
-            if to.meta.id == queue.meta.id || kind(to) != kind(queue) {
-                return Err(Refusal::invalid(
-                    "the destination must be another queue of the same API and ordering",
-                ));
+        let destination = self.move_destination(queue, destination)?;
+        if destination.is_none() && !self.engine.lookup(|it| takes_dead_letters(it, queue)) {
+            // It may have been one when its messages came.
+            let first = self.engine.peek(queue.meta.id, 0, 1).await?.pop();
+            if first.is_none_or(|it| it.entry.dead_letter_source.is_none()) {
+                return Err(Refusal::invalid(format!(
+                    "{} is no queue's dead-letter queue; name a destination",
+                    queue.meta.name
+                )));
             }
-        } else if !self.engine.lookup(|it| takes_dead_letters(it, queue)) {
-            return Err(Refusal::invalid(format!(
-                "{} is no queue's dead-letter queue; name a destination",
-                queue.meta.name
-            )));
         }
         let request = MoveRequest {
             source: queue.meta.id,
-            destination: destination.map(|it| it.meta.key.clone()),
+            destination,
             rate: request.rate.map(NonZeroU32::get),
         };
         Ok(describe_redrive(&self.engine.start_move(request).await?))
+    }
+
+    /// Checks the queue that messages are to be moved to, and gives its key. `None` is the queue where each failed.
+    ///
+    /// A subscription's dead letters were never in a queue, and go to the one that they were meant for.
+    pub(super) fn move_destination(
+        &self,
+        from: &Queue,
+        to: Option<Arc<Queue>>,
+    ) -> Result<Option<String>> {
+        let meant = |catalog: &Catalog| {
+            let all = catalog.subscriptions.iter();
+            let mut own = all.filter(|it| it.dead_letter.as_ref() == Some(&from.meta.key));
+            let first = own.next().filter(|_| !takes_dead_letters(catalog, from))?;
+            own.all(|it| it.queue == first.queue).then(|| first.clone())
+        };
+        let Some(to) = to else {
+            return match self.engine.lookup(meant) {
+                Some(it) if self.engine.queue(&it.queue).is_none() => {
+                    Err(Refusal::conflict(format!(
+                        "these messages were meant for the queue {}, which does not exist; create it, or name a destination",
+                        it.meta.name
+                    )))
+                }
+                meant => Ok(meant.map(|it| it.queue.clone())),
+            };
+        };
+        let kind = |it: &Queue| (queue_api(&it.meta), it.ordering.is_fifo());
+        if to.meta.id == from.meta.id || kind(&to) != kind(from) {
+            return Err(Refusal::invalid(
+                "the destination must be another queue of the same API and ordering",
+            ));
+        }
+        let is_disabled = |it: &Catalog| {
+            it.subscriptions
+                .get(&to.meta.key)
+                .is_some_and(|it| !it.enabled)
+        };
+        if to.meta.api == Api::Oci && self.engine.lookup(is_disabled) {
+            return Err(Refusal::conflict(format!(
+                "the consumer group {} is disabled, so no one would get the messages; enable it first",
+                to.meta.name
+            )));
+        }
+        Ok(Some(to.meta.key.clone()))
     }
 
     pub(crate) async fn cancel_redrive(&self, queue: &Queue) -> Result<Redrive> {
@@ -104,21 +149,43 @@ pub fn describe_redrive(task: &MoveTask) -> Redrive {
         MoveStatus::Cancelled => (RedriveStatus::Cancelled, None),
         MoveStatus::FailedUnknownOrigin => (
             RedriveStatus::Failed,
-            Some("a message has no queue to return to; name a destination"),
+            Some(
+                "the rest came from no other queue, so they have none to return to; name a destination",
+            ),
         ),
         MoveStatus::FailedNoDestination => (
             RedriveStatus::Failed,
-            Some("the destination is missing or has another kind of ordering"),
+            Some("the queue to move to is missing or has another kind of ordering; name another"),
         ),
     };
     Redrive {
         id: task.id.0.to_string(),
         status,
         failure: failure.map(Into::into),
+        note: None,
         started: rfc3339(task.started),
         to: task.request.destination.clone(),
         rate: task.request.rate,
         moved: task.moved,
         total: task.total,
     }
+}
+
+/// Adds what a redrive's figures leave unsaid. `depth` is its source's.
+pub fn explain_redrive(task: &mut Redrive, depth: Depth) {
+    let (hidden, missing) = (
+        depth.in_flight + depth.delayed,
+        task.total.saturating_sub(task.moved),
+    );
+    task.note = match task.status {
+        RedriveStatus::Running if hidden > 0 && missing > 0 => Some(format!(
+            "{} in flight or delayed must become visible first",
+            counted(hidden, "message")
+        )),
+        RedriveStatus::Completed if missing > 0 => Some(format!(
+            "{} had left the queue in another way, such as a purge, a consumer or expiry",
+            counted(missing, "message")
+        )),
+        _ => None,
+    };
 }

@@ -1,13 +1,13 @@
-//! Tries a query on the latest messages of topics and queues.
+//! Tries a query on the latest messages of topics and queues, and makes a job's file of it.
 
-use fanwise_engine::{Delivery, Logged};
-use fanwise_jobs::Trial;
-use fanwise_model::{Error, Message};
-use http::StatusCode;
+use fanwise_engine::Logged;
+use fanwise_jobs::{InputSetting, Source, Trial};
+use fanwise_model::{Api, Error};
 
-use super::tail::LIMIT_MAX;
+use super::describe::queue_api;
+use super::{Destination, rfc3339};
 use crate::Admin;
-use crate::api::{QueryInput, QueryResult, Refusal, Tail, TryQuery};
+use crate::api::{DraftJob, QueryInput, QueryResult, Refusal, Service, TryQuery};
 use crate::reply::Result;
 
 impl Admin {
@@ -16,28 +16,35 @@ impl Admin {
         let permit = self.trials.clone().try_acquire_owned();
         let permit = permit
             .map_err(|_| Error::Overloaded("other queries are being tried; try again".into()))?;
-        let trial = match &request.job {
+        let mut trial = match &request.job {
             Some(job) => self.jobs.trial(job, &request.query).await?,
             None => Trial::new(&request.query)?,
         };
+        if let Some(time) = &request.time {
+            trial = trial.tolerating(time)?;
+        }
+        let failure = request.job.and_then(|job| self.jobs.failed_at(&job));
         let (mut inputs, mut samples) = (Vec::new(), Vec::new());
         for (name, topic) in trial.inputs().collect::<Vec<_>>() {
+            // A query that is to cure a failure must meet the event that caused it.
+            let last = failure.filter(|it| Some(it.0) == topic).map(|it| it.1);
             let sample = match topic {
-                Some(topic) => match Trial::kafka_sample(&self.engine, topic, LIMIT_MAX).await? {
-                    Some(records) => records,
-                    None => {
-                        self.follow_topic(topic, &Tail::last(LIMIT_MAX))
-                            .await?
-                            .messages
-                    }
+                Some(topic) => self.sample_topic(topic, last).await?,
+                None => match self.find_input(name)? {
+                    Destination::Topic(topic) => self.sample_topic(topic.meta.id, None).await?,
+                    Destination::Queue(queue) => self.sample_queue(&queue).await?,
                 },
-                None => self.sample(name).await?,
             };
+            let arrived = |it: &Logged| rfc3339(it.arrived);
             inputs.push(QueryInput {
                 name: name.into(),
-                events: sample.len(),
+                events: sample.messages.len(),
+                from: sample.messages.front().map(arrived),
+                to: sample.messages.back().map(arrived),
+                bound: sample.bound,
+                ends_at_failure: last.is_some(),
             });
-            samples.push(sample);
+            samples.push(sample.messages.into());
         }
         let engine = self.engine.clone();
         // Scripts end with the request, so that a shutdown need not wait for them.
@@ -50,39 +57,29 @@ impl Admin {
         Ok(QueryResult { report, inputs })
     }
 
-    /// The latest messages of the topic with this name, or else the queue.
-    async fn sample(&self, name: &str) -> Result<Vec<Logged>> {
-        let (latest, is_missing) = (Tail::last(LIMIT_MAX), |it: &Refusal| {
-            it.status == StatusCode::NOT_FOUND
-        });
-        let queue = match self.find_topic(name) {
-            Err(refusal) if is_missing(&refusal) => self.find_queue(name),
-            topic => return Ok(self.follow_topic(topic?.meta.id, &latest).await?.messages),
+    pub(crate) fn draft_job(&self, DraftJob { name, query, time }: DraftJob) -> Result<Source> {
+        match self.jobs.source(&name) {
+            Err(fanwise_jobs::Error::NoSuchJob(_)) => {
+                let keeps_files = self.engine.store().is_some();
+                Source::draft(&name, &query, time, keeps_files, |input| {
+                    self.input_setting(input)
+                })
+            }
+            source => Ok(source?.with_query(&query)?),
+        }
+    }
+
+    fn input_setting(&self, name: &str) -> Result<InputSetting> {
+        let key = match self.find_input(name)? {
+            Destination::Topic(topic) if topic.meta.api == Api::Oci => "oci_queue",
+            Destination::Topic(_) => "topic",
+            Destination::Queue(queue) if queue_api(&queue.meta) == Service::Sqs => "queue",
+            Destination::Queue(_) => {
+                let message =
+                    format!("a job cannot read {name}; name the topic or OCI queue that feeds it");
+                return Err(Refusal::invalid(message));
+            }
         };
-        let queue = queue.map_err(|refusal| match is_missing(&refusal) {
-            true => Refusal::new(
-                refusal.status,
-                format!("there is no topic or queue named {name:?}"),
-            ),
-            false => refusal,
-        })?;
-        let as_logged = |Delivery { entry, message, .. }| Logged {
-            offset: entry.receipt.position,
-            id: entry.id,
-            arrived: entry.enqueued,
-            era: 0,
-            kafka: None,
-            message: Message {
-                group: entry.group.as_deref().map(Into::into),
-                ..message
-            },
-        };
-        Ok(self
-            .follow_queue(&queue, &latest)
-            .await?
-            .messages
-            .into_iter()
-            .map(as_logged)
-            .collect())
+        Ok((key, name.into()))
     }
 }

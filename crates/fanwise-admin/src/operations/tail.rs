@@ -11,6 +11,7 @@ use super::{limit, wrong_cursor};
 use crate::Admin;
 use crate::api::{Message, Tail, TailPage};
 use crate::reply::Result;
+use crate::watches::TAIL_LEASE;
 
 pub const LIMIT_MAX: usize = 1000;
 
@@ -20,18 +21,16 @@ pub struct Page<T> {
     cursor: Vec<u64>,
     /// Those that were gone before they could be read.
     missed: u64,
-    has_more: bool,
+    pub has_more: bool,
+}
+
+impl<T> Page<T> {
+    pub fn cursor(&self) -> String {
+        Vec::from_iter(self.cursor.iter().map(u64::to_string)).join(".")
+    }
 }
 
 impl Tail {
-    pub(crate) fn last(count: usize) -> Self {
-        Self {
-            cursor: None,
-            last: count as u64,
-            limit: Some(count),
-        }
-    }
-
     fn cursor(&self, length: usize) -> Result<Option<Vec<u64>>> {
         let parse = |cursor: &String| {
             let numbers: Option<Vec<u64>> = cursor.split('.').map(|it| it.parse().ok()).collect();
@@ -43,11 +42,10 @@ impl Tail {
 
     /// A first call has no cursor, so it has missed nothing.
     fn answer<T>(&self, page: &Page<T>, messages: Vec<Message>) -> TailPage {
-        let cursor: Vec<_> = page.cursor.iter().map(u64::to_string).collect();
         let missed = self.cursor.as_ref().map_or(0, |_| page.missed);
         TailPage {
             messages,
-            cursor: cursor.join("."),
+            cursor: page.cursor(),
             missed,
             more: page.has_more,
         }
@@ -73,9 +71,9 @@ impl Admin {
         Ok(request.answer(&page, messages))
     }
 
-    pub(crate) async fn follow_topic(&self, topic: Id, request: &Tail) -> Result<Page<Logged>> {
+    async fn follow_topic(&self, topic: Id, request: &Tail) -> Result<Page<Logged>> {
         let limit = limit(request.limit, 100, LIMIT_MAX)? as u64;
-        self.watches.watch_topic(topic).await?;
+        self.watches.watch_topic(topic, TAIL_LEASE).await?;
         let log = self.engine.log_status(topic).await?;
         let wanted = match request.cursor(1)?.as_deref() {
             Some(&[offset]) if offset <= log.end => offset,
@@ -106,7 +104,7 @@ impl Admin {
         request: &Tail,
     ) -> Result<Page<Delivery>> {
         let limit = limit(request.limit, 100, LIMIT_MAX)?;
-        let tap = self.watches.watch_queue(queue.meta.id)?;
+        let tap = self.watches.watch_queue(queue.meta.id, TAIL_LEASE)?;
         let ends = self.engine.next_positions(queue.meta.id).await?;
         let stats = self.engine.queue_stats(queue.meta.id).await?;
         let (arrived, batch) = (stats.counters.enqueued, batch_size(stats.depth));

@@ -16,6 +16,9 @@ use crate::reply::Result;
 const UNREACHED: &str =
     "some messages were held by a consumer, or lie in their group behind one that stays";
 
+const STAYING: &str =
+    "rows that an output dropped, and messages too large for a topic, stay in the queue";
+
 /// Each queue's latest.
 #[derive(Clone, Default)]
 pub struct TopicRedrives(Arc<Mutex<BTreeMap<Id, Redrive>>>);
@@ -63,6 +66,7 @@ impl Admin {
             id: format!("{:016x}", fastrand::u64(..)),
             status: RedriveStatus::Running,
             failure: None,
+            note: None,
             started: rfc3339(engine.now()),
             to: Some(topic.meta.key.clone()),
             rate: rate.map(NonZeroU32::get),
@@ -97,7 +101,10 @@ impl Admin {
                     Err(error) => Some(error.to_string()),
                 };
             tasks.update(source, &id, |task| match (task.status, failure) {
-                (RedriveStatus::Running, None) => task.status = RedriveStatus::Completed,
+                (RedriveStatus::Running, None) => {
+                    task.status = RedriveStatus::Completed;
+                    task.note = (task.moved < task.total).then(|| STAYING.into());
+                }
                 (RedriveStatus::Running, failure) => {
                     (task.status, task.failure) = (RedriveStatus::Failed, failure)
                 }

@@ -6,7 +6,8 @@ use fanwise_aws::TriggerStatus;
 use fanwise_model::{Catalog, Depth, Entry, GroupStatus, Millis, Queue, QueueStats, Time};
 use jiff::SignedDuration;
 
-use super::{limit, rfc3339};
+use super::describe::why_not_live;
+use super::{counted, limit, rfc3339};
 use crate::Admin;
 use crate::api::{Diagnosis, GroupDiagnosis, Message, Why};
 use crate::reply::Result;
@@ -29,6 +30,7 @@ impl Admin {
                 .as_ref()
                 .map(|it| (Reverse(it.receipt.receives), it.enqueued))
         });
+        groups.drain(..request.offset.min(groups.len()));
         groups.truncate(limit);
         let (now, on_failure) = (
             self.engine.now(),
@@ -46,6 +48,9 @@ impl Admin {
         let triggers = self.aws.triggers();
         let own = triggers.iter().filter(|it| it.queue == queue.meta.key);
         findings.extend(own.map(|it| trigger_finding(it, now)));
+        let subscription = queue.meta.key.strip_prefix("push:");
+        let failure = subscription.and_then(|it| self.post_failures().remove(it));
+        findings.extend(failure.map(|it| format!("The last post failed: {}.", it.cause)));
         let mut shown = Vec::new();
         for group in groups {
             let head = self.show_head(queue, group.head.clone()).await?;
@@ -146,13 +151,19 @@ fn findings(catalog: &Catalog, queue: &Queue, stats: &QueueStats, now: Time) -> 
     ) {
         found.push("Its dead-letter queue does not exist, so failing messages stay.".into());
     }
-    let paused = catalog
+    for subscription in catalog
         .subscriptions
         .iter()
-        .filter(|it| it.queue == queue.meta.key && !it.is_live());
-    found.extend(paused.filter_map(|it| catalog.topics.by_id(it.topic)).map(|topic| {
-        format!("Its subscription to {} is disabled, unconfirmed or paused, and takes no new messages.", topic.meta.name)
-    }));
+        .filter(|it| it.queue == queue.meta.key)
+    {
+        let topic = catalog.topics.by_id(subscription.topic);
+        if let Some((topic, reason)) = topic.zip(why_not_live(subscription)) {
+            found.push(format!(
+                "It gets no new messages from {}. {reason}",
+                topic.meta.name
+            ));
+        }
+    }
     found
 }
 
@@ -225,10 +236,6 @@ fn contents(depth: Depth) -> String {
         "{}: {visible} waiting, {in_flight} in flight, {delayed} delayed",
         counted(depth.total(), "message")
     )
-}
-
-fn counted(count: u64, noun: &str) -> String {
-    format!("{count} {noun}{}", if count == 1 { "" } else { "s" })
 }
 
 fn span(millis: Millis) -> String {

@@ -114,3 +114,71 @@ async fn a_trial_reads_a_queue_by_its_name_and_places_its_faults() {
         .await;
     assert_eq!(lost.status(), 404);
 }
+
+#[tokio::test]
+async fn a_query_becomes_a_job_whose_file_can_be_saved_and_applied_again() {
+    let server = server_with_a_stopped_job().await;
+    server.topic("prices.fifo").await;
+    let query =
+        "SELECT 'a\\b' AS [c\"\"\"], 'it''s' AS d\nINTO [x.y] FROM [prices.fifo] TIMESTAMP BY at";
+    let time = json!({ "late": "1h", "out_of_order": "10s" });
+    let draft = server
+        .post(
+            "/admin/jobs/draft",
+            json!({ "name": "new", "query": query, "time": time }),
+        )
+        .await;
+    let job = server.post("/admin/jobs", draft).await["job"].take();
+    assert_eq!(job["outputs"][0]["place"], "path new.db, table x.y");
+    assert_eq!(server.get("/admin/jobs/new/query").await["query"], query);
+
+    let toml = format!("# kept\n{}", JOB.replace("shops.json", "../data/shops.csv"));
+    let files = json!({ "../data/shops.csv": r#"{"id": 1}"# });
+    server
+        .post("/admin/jobs", json!({ "toml": toml, "files": files }))
+        .await;
+    let query = "SELECT r.id INTO result FROM sales s JOIN shops r ON s.shop = r.id";
+    let edit = server
+        .post(
+            "/admin/jobs/draft",
+            json!({ "name": "totals", "query": query }),
+        )
+        .await;
+    server.post("/admin/jobs", edit).await;
+    assert_eq!(server.get("/admin/jobs/totals/query").await["query"], query);
+    let saved = server.get("/admin/jobs/totals/export").await;
+    assert_eq!(
+        saved["files"],
+        json!({ "data_shops.csv.jsonl": r#"{"id": 1}"# })
+    );
+    assert!(saved["toml"].as_str().unwrap().starts_with("# kept\n"));
+    server.post("/admin/jobs/check", saved).await;
+}
+
+#[tokio::test]
+async fn a_trial_of_large_messages_reads_the_latest() {
+    let server = Server::new().await;
+    let topic = server.topic("large").await;
+    let trial = json!({ "query": "SELECT MIN(n) AS a, MAX(n) AS b FROM large GROUP BY SessionWindow(minute, 5, 60)" });
+    server.post("/admin/sql", trial.clone()).await;
+    for n in 100..200 {
+        let body = json!({ "n": n, "pad": "x".repeat(200_000) }).to_string();
+        server
+            .engine
+            .publish(
+                topic,
+                &[fanwise_model::Message {
+                    body,
+                    ..<_>::default()
+                }],
+            )
+            .await
+            .unwrap();
+    }
+    let report = server.post("/admin/sql", trial).await;
+    assert_eq!(
+        report["outputs"][0]["rows"],
+        json!([{ "a": 117, "b": 199 }])
+    );
+    assert_eq!(report["inputs"][0]["bound"], "size");
+}

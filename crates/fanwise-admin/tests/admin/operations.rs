@@ -95,7 +95,7 @@ async fn the_filter_tester_agrees_with_a_publish() {
     assert!(verdicts[1]["reason"].as_str().unwrap().contains("price"));
     assert_eq!(
         verdicts[2]["reason"],
-        "The filter takes the message, but its queue does not exist."
+        "The filter takes the message, but its queue does not exist. The copy is lost."
     );
 
     server.post("/admin/topics/prices/messages", draft).await;

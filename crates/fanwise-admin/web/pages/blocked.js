@@ -1,100 +1,100 @@
 // FIFO groups that wait behind a message: for the whole server, and for one queue.
 
-import { get, repeat } from "../api.js";
+import { get, latest, repeat } from "../api.js";
 import { h, update } from "../dom.js";
 import { count, counted, span } from "../format.js";
 import { messageRow } from "../messages.js";
 import { depthOf, overview } from "../overview.js";
-import { badge, empty, failure, heading, href, searchBox } from "../parts.js";
+import { badge, empty, failure, heading, href, matches, rangePager, searchBox } from "../parts.js";
+import { remembered } from "../session.js";
 
-const QUEUES_MAX = 10;
+const QUEUES_A_PAGE = 10;
+const GROUPS_A_SECTION = 5;
+const GROUPS_A_PAGE = 20;
+/** The server ranks no more. */
+const GROUPS_MAX = 5000;
 const REFRESH_MS = 1000;
 
-function groupItem(group, now) {
-  const { name, head, blocked, reason } = group;
+function groupItem(queue, { name, depth, head, blocked, reason }, now) {
   const left = blocked && head && span(Math.ceil((Date.parse(head.hidden_until) - Date.parse(now)) / 1000) * 1000);
   return h(
     "li",
+    { "data-key": name || "no group", "data-group": name },
     h(
       "div.title",
       h("strong", name),
-      head && h("span.muted", `${counted(depthOf(group) - 1, "message")} behind the first`),
+      head && h("span.muted", `${counted(depthOf({ depth }) - 1, "message")} behind the first`),
       left && badge(`frees in ${left}`, head.receives > 1 ? "warn" : "info"),
     ),
     h("p.muted", reason),
-    head && messageRow({ ...head, group: null }, { showsState: false }),
+    head && messageRow({ ...head, group: null }, { queue, showsState: false }),
   );
 }
 
-function groupList({ groups, now, blocked_groups: total }) {
-  const rest = groups.length > 1 && total - groups.length;
-  return [
-    groups.length > 0 &&
-      h(
-        "ul.groups",
-        groups.map((it) => groupItem(it, now)),
-      ),
-    rest > 0 && h("p.footnote", `${count(rest)} more are blocked. Those received most often come first.`),
-  ];
+/** Asks why a queue waits, and gives the answer with a `list`. A group whose message is open in `node` stays in it. */
+async function diagnose(queue, query, node) {
+  const ask = (it) => get(["queues", queue.id, "why"], it);
+  const why = await ask(query);
+  const open = [...(node?.querySelectorAll("[data-group]:has([open])") ?? [])].map((it) => it.dataset.group);
+  for (const group of query.group ? [] : open) {
+    if (!why.groups.some((it) => it.name === group)) why.groups.unshift(...(await ask({ group })).groups);
+  }
+  const items = why.groups.map((it) => groupItem(overview.queues.get(queue.id) ?? queue, it, why.now));
+  return { ...why, list: items.length > 0 && h("ul.groups", items) };
 }
 
-/** Redraws `content` from `read`, but holds still while a message is open. */
+/** Draws what `read` gives, again and again. Gives a function that does so at once. */
 function keepCurrent(signal, content, read) {
-  async function draw() {
-    const fresh = await read().catch(failure);
-    if (content.querySelector("[open]")) return;
-    content.querySelectorAll(".contents").forEach((it) => it.remove());
-    update(content, fresh);
-  }
+  const draw = latest(read, (fresh, error) => update(content, error ? failure(error) : fresh));
   repeat(signal, REFRESH_MS, draw);
   return draw;
 }
 
 export function diagnosis(queue, signal) {
   const content = h("div");
-  const group = searchBox(queue.api === "oci" ? "Ask about one channel" : "Ask about one group");
-  group.oninput = keepCurrent(signal, content, async () => {
-    const why = await get(["queues", queue.id, "why"], { group: group.value.trim() });
-    return h(
-      "div.panel",
-      h(
-        "div.findings",
-        why.findings.map((it) => h("p", it)),
-      ),
-      groupList(why),
-    );
+  const label = queue.api === "oci" ? "Ask about one channel" : "Ask about one group";
+  const box = remembered(searchBox(label), "why", queue.id);
+  let offset = 0;
+  const go = (to) => ((offset = to), draw());
+  const draw = keepCurrent(signal, content, async () => {
+    const group = box.value.trim();
+    const why = await diagnose(queue, { group, offset: !group && offset, limit: GROUPS_A_PAGE }, content);
+    if (offset >= why.blocked_groups) offset = 0;
+    const findings = why.findings.map((it) => h("p", it));
+    const pages = !group && rangePager(offset, GROUPS_A_PAGE, Math.min(why.blocked_groups, GROUPS_MAX), go);
+    return h("div.panel", h("div.findings", findings), why.list, pages);
   });
-  return h("div.stack", h("div.toolbar", group), content);
+  box.addEventListener("input", draw);
+  return h("div.stack", h("div.toolbar", box), content);
 }
 
 export function blockedPage(signal) {
-  const content = h("div.stack");
+  const [content, box] = [h("div.stack"), remembered(searchBox("Find a queue"), "find", "blocked")];
+  let start = 0;
+  const go = (to) => ((start = to), draw());
   async function section(queue) {
-    const why = await get(["queues", queue.id, "why"], { limit: 5 });
+    const shown = [...content.children].find((it) => it.dataset.key === queue.id);
+    const why = await diagnose(queue, { limit: GROUPS_A_SECTION }, shown);
+    const all = href("queues", queue.id, "why");
+    const more = why.blocked_groups > GROUPS_A_SECTION && h("a", { href: all }, `See all ${count(why.blocked_groups)}`);
     const title = h(
       "div.caption",
-      h("a", { href: href("queues", queue.id, "why") }, queue.name),
+      h("a", { href: all }, queue.label),
       h("span.muted", `${count(why.blocked_groups)} blocked`),
     );
-    return why.groups.length > 0 && h("section.panel", title, groupList(why));
+    return why.list && h("section.panel", { "data-key": queue.id }, title, why.list, more && h("p.footnote", more));
   }
-  keepCurrent(signal, content, async () => {
-    const queues = [...overview.queues.values()].filter((it) => it.blocked_groups > 0);
-    queues.sort((a, b) => b.oldest_age_ms - a.oldest_age_ms);
-    const sections = (await Promise.all(queues.slice(0, QUEUES_MAX).map(section))).filter(Boolean);
-    if (!sections.length)
-      return h(
-        "div.panel",
-        empty("No group is blocked", "A FIFO group appears here while its first message is in flight or delayed."),
-      );
-    return [
-      sections,
-      queues.length > QUEUES_MAX &&
-        h("p.muted", `${counted(queues.length - QUEUES_MAX, "more queue")}, with younger messages.`),
-    ];
+  const draw = keepCurrent(signal, content, async () => {
+    const open = new Set([...content.querySelectorAll("section:has([open])")].map((it) => it.dataset.key));
+    const isListed = (it) => (it.blocked_groups > 0 || open.has(it.id)) && matches(box, it.label);
+    const queues = [...overview.queues.values()].filter(isListed).sort((a, b) => b.oldest_age_ms - a.oldest_age_ms);
+    if (start >= queues.length) start = 0;
+    const sections = (await Promise.all(queues.slice(start, start + QUEUES_A_PAGE).map(section))).filter(Boolean);
+    if (sections.length) return [sections, rangePager(start, QUEUES_A_PAGE, queues.length, go)];
+    const title = box.value.trim() ? "No group is blocked in such a queue" : "No group is blocked";
+    return h("div.panel", empty(title, "A FIFO group appears here while its first message is in flight or delayed."));
   });
-  return [
-    heading("Blocked groups", "A FIFO group hands out nothing more until its first message is deleted or comes back."),
-    content,
-  ];
+  box.addEventListener("input", () => go(0));
+  const subtitle = "A FIFO group hands out nothing more until its first message is deleted or comes back.";
+  return [heading("Blocked groups", subtitle, box), content];
 }

@@ -1,9 +1,16 @@
 // The map: a lane for each topic, with what its messages reach and where they go when they fail.
 
+import { askToCreateQueue } from "../actions/queues.js";
+import { askToSubscribe, labelOf } from "../actions/subscriptions.js";
+import { askToCreateTopic } from "../actions/topics.js";
 import { h, update } from "../dom.js";
 import { count, counted, rate, short, span } from "../format.js";
-import { depthOf, dropsOf, overview, sum, triggersOf, watch } from "../overview.js";
-import { badge, empty, figures, heading, href, jobBadge, kindBadges, matches, searchBox, sparkline, triggerBadge } from "../parts.js";
+import { sparkline } from "../graphs.js";
+import { depthOf, isDead, overview, queueDrops, sum, topicDrops, triggersOf, watch } from "../overview.js";
+import { badge, button, countedSince, empty, figures, heading, href, jobBadge, kindBadges, matches } from "../parts.js";
+import { searchBox, subscriptionBadges, triggerBadge } from "../parts.js";
+import { remembered } from "../session.js";
+import { jobDrops } from "./jobs.js";
 
 const BRANCHES_MAX = 150;
 const LANE_BRANCHES_MAX = 25;
@@ -14,13 +21,13 @@ function card(kind, it, badges, ...stats) {
   return h(
     "a.card",
     { class: kind, href: href(kind, it.id) },
-    h("div.title", h("strong", { title: it.name }, it.name), badges),
+    h("div.title", h("strong", it.label), badges),
     h("div.stats", stats),
   );
 }
 
 function topicCard(topic) {
-  const drops = dropsOf(topic);
+  const drops = topicDrops(topic);
   const node = card(
     "topics",
     topic,
@@ -33,7 +40,9 @@ function topicCard(topic) {
 }
 
 function queueCard(queue) {
-  const [depth, drops] = [depthOf(queue), dropsOf(queue)];
+  // An OCI queue's own drops are on its card, not on its primary group's.
+  const whole = overview.topics.get(queue.id);
+  const [depth, drops] = [depthOf(queue), queueDrops(queue) - (whole ? topicDrops(whole) : 0)];
   return card(
     "queues",
     queue,
@@ -62,11 +71,11 @@ function deadLetterCard(id) {
   );
 }
 
-function outputCard({ name, kind, written, target_id: target }) {
+function outputCard({ name, kind, place, written, target_id: target }) {
   const section = ["topics", "queues"].find((it) => overview[it].has(target));
   const stats = stat(short(written), written === 1 ? "row" : "rows");
   if (section) return card(section, overview[section].get(target), badge(kind), stats);
-  return h("div.card", h("div.title", h("strong", name), badge(kind)), h("div.stats", stats));
+  return h("div.card", h("div.title", h("strong", name), badge(kind)), h("div.stats", stats, h("span", place)));
 }
 
 /** A label on a wire, the card that it leads to, and the cards after that. */
@@ -81,23 +90,23 @@ function branch({ label, isFlowing, target, after }) {
   );
 }
 
-function queueBranch(queue, label) {
-  const after = [deadLetterCard(queue.dead_letter?.queue)];
+/** `other` is the dead-letter queue of the subscription that leads here. */
+function queueBranch(queue, label, other) {
+  const after = [...new Set([queue.dead_letter?.queue, other])].map(deadLetterCard);
   return branch({ label, isFlowing: queue.rateIn > 0, target: queueCard(queue), after });
 }
 
-function subscriptionBranch({ name, queue: id, filter, live }) {
+function subscriptionBranch(subscription) {
+  const { name, topic, queue: id, filter, dead_letter_queue: dead } = subscription;
   const queue = overview.queues.get(id);
-  const label = live ? filter && h("code.filter", { title: filter.text }, filter.text) : badge("paused", "warn");
-  if (queue) return queueBranch(queue, label);
-  const target = h(
-    "div.card.missing",
-    h("div.title", h("strong", name)),
-    overview.partial
-      ? h("div.stats", "Not visible to this key")
-      : h("div.stats.bad", "The queue does not exist"),
-  );
-  return branch({ label, target, after: [] });
+  const policy = filter && h("a.filter", { href: href("topics", topic), title: filter.text }, h("code", filter.text));
+  const label = [subscriptionBadges(subscription), policy];
+  if (queue) return queueBranch(queue, label, dead);
+  const why = overview.partial
+    ? h("div.stats", "Not visible to this key")
+    : h("div.stats.bad", "The queue does not exist");
+  const target = h("a.card.missing", { href: href("topics", topic) }, h("div.title", h("strong", name)), why);
+  return branch({ label, target, after: [deadLetterCard(dead)] });
 }
 
 function jobBranch(job) {
@@ -108,45 +117,47 @@ function jobBranch(job) {
     stat(short(job.backlog), "unread"),
     stat(rate(job.rateIn), "in"),
     stat(span(job.watermark_delay_ms), "delay"),
-    job.counts.dropped > 0 && stat(short(job.counts.dropped), "dropped", "warn"),
+    jobDrops(job) > 0 && stat(short(jobDrops(job)), "dropped", "warn"),
   );
   return branch({
     label: badge("SQL job", "info"),
     isFlowing: job.rateIn > 0,
     target,
-    after: job.outputs.map(outputCard),
+    after: [...job.outputs.map(outputCard), deadLetterCard(job.dead_letter_queue_id)],
   });
 }
 
-/** Each has a name, a function that draws its source, and branches that each have a name and such a function. */
+/** Each has a name, a function that draws its source, and branches that each have the names on them and such a function. */
 function lanes() {
-  const { topics, queues, jobs, subscriptions, deadLetterQueues } = overview;
+  const { topics, queues, jobs, subscriptions } = overview;
   const all = new Map(
-    [...topics.values()].map((it) => [it.id, { name: it.name, source: () => topicCard(it), branches: [] }]),
+    [...topics.values()].map((it) => [it.id, { name: it.label, topic: it, source: () => topicCard(it), branches: [] }]),
   );
   const placed = new Set();
-  const place = (queue) => placed.add(queue?.id).add(queue?.dead_letter?.queue);
-  for (const it of subscriptions) {
-    const queue = queues.get(it.queue);
-    // The primary group of an OCI queue is often turned off for good.
-    if (it.live || it.queue !== it.topic || !queue || depthOf(queue) > 0) {
-      all.get(it.topic)?.branches.push({ name: queue?.name ?? it.name, draw: () => subscriptionBranch(it) });
-    }
-    place(queue);
+  /** Gives the names of these queues, which are on the map from now on. */
+  const place = (...ids) => ids.filter((id) => queues.has(id) && placed.add(id)).map((id) => queues.get(id).label);
+  for (const it of subscriptions.toSorted((a, b) => b.live - a.live)) {
+    const names = [labelOf(it), ...place(it.queue, queues.get(it.queue)?.dead_letter?.queue, it.dead_letter_queue)];
+    all.get(it.topic)?.branches.push({ names, draw: () => subscriptionBranch(it) });
   }
   for (const job of jobs.values()) {
-    for (const id of new Set(job.inputs.map((it) => it.source_id))) {
-      const queue = queues.get(id);
-      if (queue && !all.has(id)) all.set(id, { name: queue.name, source: () => queueCard(queue), branches: [] });
-      all.get(id)?.branches.push({ name: job.name, draw: () => jobBranch(job) });
+    const outputs = job.outputs.map((it) => queues.get(it.target_id)?.label ?? it.name);
+    const names = [job.name, ...outputs, ...place(job.dead_letter_queue_id)];
+    for (const input of job.inputs) {
+      const [id, queue] = [input.source_id ?? input.source, queues.get(input.source_id)];
+      const elsewhere = () => h("div.card.missing", h("div.title", h("strong", input.source)));
+      const source = queue ? () => queueCard(queue) : elsewhere;
+      if (!all.has(id)) all.set(id, { name: queue?.label ?? input.source, source, branches: [] });
+      if (all.get(id).branches.at(-1)?.names !== names)
+        all.get(id).branches.push({ names, draw: () => jobBranch(job) });
       placed.add(id);
     }
   }
   const rest = [...queues.values()].filter((it) => !placed.has(it.id));
-  rest.forEach((it) => placed.add(it.dead_letter?.queue));
-  const isWorthShowing = (it) =>
-    !deadLetterQueues.has(it.id) || it.dead_letter || (!placed.has(it.id) && depthOf(it) > 0);
-  const branches = rest.filter(isWorthShowing).map((it) => ({ name: it.name, draw: () => queueBranch(it) }));
+  const behind = new Map(rest.map((it) => [it, place(it.dead_letter?.queue)]));
+  const branches = rest
+    .filter((it) => it.dead_letter || !placed.has(it.id))
+    .map((it) => ({ names: [it.label, ...behind.get(it)], draw: () => queueBranch(it) }));
   const source = () =>
     h("div.card.missing", h("div.title", h("strong", "Direct senders")), h("div.stats", "Queues with no topic"));
   return [...all.values(), ...(branches.length ? [{ name: "", source, branches }] : [])];
@@ -155,8 +166,8 @@ function lanes() {
 function drawLanes(box) {
   const drawn = [];
   let [room, hidden] = [BRANCHES_MAX, 0];
-  for (const { name, source, branches } of lanes()) {
-    const wanted = branches.filter((it) => matches(box, name, it.name));
+  for (const { name, topic, source, branches } of lanes()) {
+    const wanted = branches.filter((it) => matches(box, name, ...it.names));
     if (!wanted.length && !matches(box, name)) continue;
     if (room <= 0) {
       hidden += 1;
@@ -168,13 +179,24 @@ function drawLanes(box) {
     drawn.push(
       h(
         "section.lane",
-        { "aria-label": name || "Queues with no topic" },
+        { "aria-label": name || "Queues with no topic", "data-key": topic?.id },
         source(),
         h(
           "div.branches",
           shown,
-          !shown.length && h("p.aside", "No subscriptions: its messages reach no queue."),
-          left > 0 && h("p.aside", `${count(left)} more. Search to find them.`),
+          !shown.length &&
+            h(
+              "p.aside",
+              "Its messages reach no queue. ",
+              button("Add a subscription", () => askToSubscribe(topic), { class: "link" }),
+            ),
+          left > 0 &&
+            h(
+              "p.aside",
+              `${count(left)} more. Search, or see `,
+              h("a", { href: topic ? href("topics", topic.id) : href("queues") }, "them all"),
+              ".",
+            ),
         ),
       ),
     );
@@ -188,13 +210,18 @@ function drawLanes(box) {
   return h(
     "div.panel.scrolls",
     h("div.map", columns, drawn),
-    hidden > 0 && h("p.footnote", `${counted(hidden, "more topic")}. Search to find them.`),
+    hidden > 0 &&
+      h(
+        "p.footnote",
+        `${counted(hidden, "more topic")}. Search, or see `,
+        h("a", { href: href("topics") }, "them all"),
+        ".",
+      ),
   );
 }
 
 function totals() {
   const [topics, queues] = [[...overview.topics.values()], [...overview.queues.values()]];
-  const isDead = (it) => overview.deadLetterQueues.has(it.id);
   const working = queues.filter((it) => !isDead(it));
   const total = (items, name) => (items.some((it) => it[name] !== null) ? sum(items, (it) => it[name]) : null);
   const [dead, blocked] = [sum(queues.filter(isDead), depthOf), sum(queues, (it) => it.blocked_groups)];
@@ -208,20 +235,61 @@ function totals() {
   );
 }
 
+/** Leads from an empty server to its first delivered message, and gives nothing after that or on a server in use. */
+function firstSteps() {
+  const { topics, queues, subscriptions, jobs } = overview;
+  const [topic] = topics.values();
+  const isUsed = [...queues.values()].some((it) => it.counters.enqueued + depthOf(it) > 0);
+  if (isUsed || jobs.size > 0 || topics.size > 1 || subscriptions.length > 1 || queues.size > 2) return null;
+  const primary = { class: "primary" };
+  const steps = [
+    ["Create a topic", "Producers publish to it.", () => button("Create a topic", () => askToCreateTopic(), primary)],
+    [
+      "Subscribe a queue",
+      "It gets a copy of each message.",
+      () => button("Subscribe a queue", () => askToSubscribe(topic), primary),
+    ],
+    [
+      "Publish a message",
+      "Then find it in the queue.",
+      () => h("a.button.primary", { href: href("topics", topic.id) }, "Publish a message"),
+    ],
+  ];
+  const reached = topic ? 1 + subscriptions.length : 0;
+  const step = ([title, text, control], at) =>
+    h(
+      "li",
+      { class: at < reached ? "done" : at === reached && "current" },
+      h("strong", title),
+      h("p.muted", text),
+      at === reached && control(),
+    );
+  const clients = [
+    "Or point an SNS, SQS or OCI client at ",
+    h("code", location.origin),
+    ". To see a busy server, run ",
+    h("code", "fanwise demo"),
+    ".",
+  ];
+  return h(
+    "section.panel",
+    h("div.caption", h("strong", "Deliver a first message")),
+    h("ol.steps", steps.map(step)),
+    h("p.footnote", clients),
+  );
+}
+
 export function mapPage(signal) {
-  const content = h("div.stack");
-  const box = searchBox("Find by name", draw);
+  const [content, about] = [h("div.stack"), h("span")];
+  const box = remembered(searchBox("Find by name", draw), "find", "map");
   function draw() {
-    const advice = [
-      "Create one with an SNS, SQS or OCI client at ",
-      h("code", location.origin),
-      ", or run ",
-      h("code", "fanwise demo"),
-      " to see a busy server.",
-    ];
-    const isEmpty = overview.topics.size + overview.queues.size === 0;
-    update(content, isEmpty ? h("div.panel", empty("No topics or queues yet", advice)) : [totals(), drawLanes(box)]);
+    const isEmpty = overview.topics.size + overview.queues.size + overview.jobs.size === 0;
+    const state = isEmpty ? "No topics or queues yet." : `${countedSince()}.`;
+    box.hidden = isEmpty;
+    update(about, `Where messages go, and where they wait. ${state}`);
+    update(content, firstSteps(), !isEmpty && [totals(), drawLanes(box)]);
   }
   watch(signal, draw);
-  return [heading("Map", "Where messages go, and where they wait.", box), content];
+  const controls = [button("New topic", () => askToCreateTopic()), button("New queue", () => askToCreateQueue())];
+  return [heading("Map", about, box, controls), content];
 }

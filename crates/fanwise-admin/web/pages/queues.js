@@ -1,60 +1,97 @@
 // The list of queues, and one queue: its messages, why it waits, and what can be done to it.
 
-import { call, get, post, repeat } from "../api.js";
+import { askToCreateQueue, askToDeleteQueue, askToEditQueue, askToPurge } from "../actions/queues.js";
+import { askToRedrive, redrives } from "../actions/redrive.js";
+import { opening } from "../actions/settings.js";
+import { askToEditSubscription } from "../actions/subscriptions.js";
+import { askToExport, askToImport } from "../actions/transfer.js";
 import { composer } from "../composer.js";
 import { h, update } from "../dom.js";
-import { bytes, count, counted, rate, short, span } from "../format.js";
+import { bytes, count, counted, moment, rate, span } from "../format.js";
+import { graphs } from "../graphs.js";
 import { browser, tail } from "../messages.js";
-import { depthOf, dropsOf, overview, triggersOf, watch } from "../overview.js";
-import { ask, attempt, badge, field, figures, heading, href, kindBadges, listPage, table, tabs, triggerBadge } from "../parts.js";
+import { feedsOf, isDead, overview, queueDrops, readersOf, triggersOf, watchOne } from "../overview.js";
+import { badge, button, countedSince, empty, figures, heading, href, kindBadges, linkTo } from "../parts.js";
+import { subscriptionBadges, tabs, toned, triggerBadge } from "../parts.js";
+import { listPage, table } from "../tables.js";
 import { diagnosis } from "./blocked.js";
 
-const isDead = (queue) => overview.deadLetterQueues.has(queue.id);
-const toned = (value, tone) => h("span", { class: value > 0 ? tone : "muted" }, count(value));
+const FEEDS_MAX = 5;
+
+/** The subscription that a consumer group's or HTTP endpoint's queue is part of. */
+const ownerOf = (queue) => (queue.api === "sqs" ? undefined : feedsOf(queue)[0]);
+
+const badges = (it) => [
+  kindBadges(it),
+  isDead(it) && badge("dead letters"),
+  ownerOf(it) && subscriptionBadges(ownerOf(it)),
+  triggersOf(it).map(triggerBadge),
+];
+
+const figure = (title, read, tone) => [title, (it) => toned(read(it), tone?.(it)), "number", read];
 
 const COLUMNS = [
-  ["Name", (it) => h("a", { href: href("queues", it.id), title: it.id }, it.name)],
-  ["Kind", (it) => [kindBadges(it), isDead(it) && badge("dead letters"), triggersOf(it).map(triggerBadge)]],
-  ["Waiting", (it) => toned(it.depth.visible, isDead(it) && "bad"), "number"],
-  ["In flight", (it) => toned(it.depth.in_flight), "number"],
-  ["Delayed", (it) => toned(it.depth.delayed), "number"],
-  ["Blocked", (it) => toned(it.blocked_groups, "warn"), "number"],
-  ["Dropped", (it) => toned(dropsOf(it), "bad"), "number"],
-  ["Oldest", (it) => span(it.oldest_age_ms), "number"],
-  ["In", (it) => rate(it.rateIn), "number"],
-  ["Out", (it) => rate(it.rateOut), "number"],
+  ["Name", (it) => h("a", { href: href("queues", it.id), title: it.id }, it.label), "name", (it) => it.label],
+  ["Kind", badges, "badges"],
+  figure(
+    "Waiting",
+    (it) => it.depth.visible,
+    (it) => isDead(it) && "bad",
+  ),
+  figure("In flight", (it) => it.depth.in_flight),
+  figure("Delayed", (it) => it.depth.delayed),
+  figure(
+    "Blocked",
+    (it) => it.blocked_groups,
+    () => "warn",
+  ),
+  figure("Dropped", queueDrops, () => "bad"),
+  ["Oldest", (it) => span(it.oldest_age_ms), "number", (it) => it.oldest_age_ms],
+  ["In", (it) => rate(it.rateIn), "number", (it) => it.rateIn],
+  ["Out", (it) => rate(it.rateOut), "number", (it) => it.rateOut],
 ];
 
 const TRIGGER_COLUMNS = [
-  ["Trigger", (it) => [it.name, " ", it.backing_off && badge("backing off", "bad")]],
-  ["Posts to", (it) => h("code", it.endpoint)],
+  ["Trigger", (it) => [it.name, " ", it.backing_off && badge("backing off", "bad")], "name"],
+  ["Posts to", (it) => h("code", it.endpoint), "prose"],
   ["Open calls", (it) => `${it.open_calls} of ${it.concurrency}`, "number"],
   ["Handled", (it) => count(it.counters.handled_messages), "number"],
   ["Failed", (it) => toned(it.counters.failed_messages, "warn"), "number"],
-  ["Last failure", ({ last_failure: it }) => it && `${span(Math.max(0, overview.now - it.time_ms))} ago: ${it.cause}`],
+  ["Last failure", ({ last_failure: it }) => it && `${span(overview.now - it.time_ms)} ago: ${it.cause}`, "prose"],
 ];
 
 export function queuesPage(signal) {
-  const subtitle = "SQS queues, OCI consumer groups and HTTP deliveries.";
-  return listPage(signal, "Queues", subtitle, () => [COLUMNS, [...overview.queues.values()]]);
+  const create = () => button("Create a queue", () => askToCreateQueue(), { class: "primary" });
+  return listPage(signal, {
+    title: "Queues",
+    subtitle: () =>
+      `SQS queues, OCI consumer groups and HTTP deliveries. Drops are ${countedSince().replace("C", "c")}.`,
+    columns: COLUMNS,
+    items: () => [...overview.queues.values()],
+    none: () => empty("No queues yet", "A queue holds messages until a consumer deletes them.", create()),
+    controls: create(),
+  });
+}
+
+function deadLetterRule({ dead_letter: rule }) {
+  const name = rule.queue.split(":").at(-1);
+  const missing = overview.partial ? name : h("span.bad", `${name}, which does not exist`);
+  return h("span", `After ${counted(rule.max_receives, "receive")} to `, linkTo(rule.queue, missing, ["queues"]));
 }
 
 function summary(queue) {
-  if (!queue) return h("p.notice.bad", "This queue has been deleted.");
-  const { depth, counters, dead_letter: rule } = queue;
-  const deadLetters = overview.queues.get(rule?.queue);
-  const losses = ["expired", "abandoned", "purged", "deduplicated"].filter((it) => counters[it]);
+  const { depth, counters } = queue;
+  const [feeds, whole, failure] = [feedsOf(queue), overview.topics.get(queue.id), ownerOf(queue)?.failure];
+  const counts = { ...counters, "taken by no consumer group": whole?.counters.unmatched };
+  const shown = Object.entries(counts).filter(([name, value]) => value || name === "enqueued");
+  const blocked = `${count(queue.blocked_groups)} of ${count(queue.groups)}`;
   return [
     figures(
-      ["Waiting", short(depth.visible)],
-      ["In flight", short(depth.in_flight)],
-      ["Delayed", short(depth.delayed)],
+      ["Waiting", count(depth.visible)],
+      ["In flight", count(depth.in_flight)],
+      ["Delayed", count(depth.delayed)],
       ["Oldest", span(queue.oldest_age_ms)],
-      queue.fifo && [
-        "Blocked groups",
-        `${short(queue.blocked_groups)} of ${short(queue.groups)}`,
-        queue.blocked_groups > 0 && "warn",
-      ],
+      queue.fifo && ["Blocked groups", blocked, queue.blocked_groups > 0 && "warn"],
       ["In", rate(queue.rateIn)],
       ["Out", rate(queue.rateOut)],
     ),
@@ -63,129 +100,67 @@ function summary(queue) {
       h("span", bytes(depth.bytes)),
       h("span", `Visibility ${span(queue.visibility_ms)}`),
       h("span", `Retention ${span(queue.retention_ms)}`),
-      deadLetters &&
-        h(
-          "span",
-          `After ${counted(rule.max_receives, "receive")} to `,
-          h("a", { href: href("queues", deadLetters.id) }, deadLetters.name),
-        ),
-      losses.map((it) => h("span", `${count(counters[it])} ${it}`)),
+      queue.dead_letter && deadLetterRule(queue),
+      feeds.slice(0, FEEDS_MAX).map((it) => h("span", "From ", linkTo(it.topic))),
+      feeds.length > FEEDS_MAX && h("span", `and ${counted(feeds.length - FEEDS_MAX, "more topic")}`),
+      readersOf(queue).map((it) => h("span", "Read by the job ", h("a", { href: href("jobs", it.name) }, it.name))),
     ),
+    h(
+      "p.settings",
+      `${countedSince()}: `,
+      shown.map(([name, value]) => `${count(value)} ${name.replace("_", "-")}`).join(", "),
+    ),
+    failure && h("p.notice.bad", `The last post failed at ${moment(failure.time)}: ${failure.cause}.`),
     triggersOf(queue).length > 0 && table(TRIGGER_COLUMNS, triggersOf(queue)),
   ];
 }
 
-function sender(queue) {
-  const { fields, read } = composer(queue);
-  const outcome = h("div", { role: "status" });
-  const onsubmit = attempt(outcome, async () => {
-    const { id } = await post(["queues", queue.id, "messages"], read());
-    update(outcome, h("p.notice.good", "Sent as ", h("code", id)));
-  });
-  return h(
-    "div.halves",
-    h("form.panel.padded.stack", { onsubmit }, fields, h("div.controls", h("button.primary", "Send")), outcome),
-  );
+function controls(queue, started) {
+  const [isSqs, owner] = [queue.api === "sqs", ownerOf(queue)];
+  return [
+    isSqs &&
+      button(
+        "Edit",
+        opening(() => askToEditQueue(queue)),
+      ),
+    owner &&
+      button(
+        "Edit",
+        opening(() => askToEditSubscription(owner)),
+      ),
+    queue.api !== "http" && button("Redrive", () => askToRedrive(queue, started)),
+    button("Export", () => askToExport("queues", queue)),
+    isSqs && button("Import", () => askToImport("queues", queue)),
+    button("Purge", () => askToPurge(queue), { class: "risky" }),
+    isSqs && button("Delete", () => askToDeleteQueue(queue), { class: "risky" }),
+  ];
 }
 
-function askToRedrive(queue, started) {
-  const isPartner = (it) => it.id !== queue.id && it.api === queue.api && it.fifo === queue.fifo;
-  const partners = [...overview.queues.values()].filter(isPartner).map((it) => h("option", { value: it.id }, it.name));
-  const to = h("select", h("option", { value: "" }, "The queue where each failed"), partners);
-  const pace = h("input", { type: "number", min: 1 });
-  ask({
-    title: `Redrive ${queue.name}`,
-    content: [
-      h("p.muted", "Moves the messages that it holds now, oldest first."),
-      field("Move to", to),
-      field("Messages a second", pace, "no limit if empty"),
-    ],
-    verb: "Start moving",
-    async action() {
-      started(
-        await post(["queues", queue.id, "redrive"], {
-          to: to.value || undefined,
-          rate: pace.valueAsNumber || undefined,
-        }),
-      );
-    },
-  });
-}
-
-function askToPurge(queue, purged) {
-  const held = counted(depthOf(overview.queues.get(queue.id) ?? queue), "message");
-  ask({
-    title: `Purge ${queue.name}?`,
-    content: h("p", `This deletes its ${held}, those in flight too. It cannot be undone.`),
-    verb: "Delete all messages",
-    tone: "danger",
-    action: async () => purged(await post(["queues", queue.id, "purge"])),
-  });
-}
-
-/** Shows a redrive in `outcome` while it runs, wherever it was started, and then its end. */
-function followRedrives(signal, queue, outcome, ended) {
-  let running = null;
-  const cancel = attempt(outcome, () => call("DELETE", ["queues", queue.id, "redrive"]));
-  function draw(task) {
-    const moved = `${count(task.moved)} of ${counted(task.total, "message")} moved`;
-    if (task.status === "running") {
-      running = task.id;
-      const stop = h("button", { type: "button", onclick: cancel }, "Stop");
-      update(outcome, h("p.notice.progress", moved, h("progress", { value: task.moved, max: task.total }), stop));
-    } else if (task.id === running) {
-      running = null;
-      update(
-        outcome,
-        h(
-          "p.notice",
-          { class: task.failure ? "bad" : "good" },
-          `Redrive ${task.status}: ${moved}`,
-          task.failure && `; ${task.failure}`,
-          ".",
-        ),
-      );
-      ended();
-    }
-  }
-  repeat(signal, 700, async () => {
-    // The bar at the top says when the server is away.
-    const answer = await get(["queues", queue.id]).catch(() => null);
-    if (answer?.redrives.length) draw(answer.redrives[0]);
-  });
-  return draw;
-}
-
-export function queuePage(signal, queue, tab = "messages") {
-  const [figuresBox, outcome] = [h("div"), h("div", { role: "status" })];
+export function queuePage(signal, queue, wanted) {
+  const [top, figuresBox, moves] = [h("div"), h("div.summary"), redrives(signal, queue)];
   const labels = {
     messages: "Messages",
     live: "Live",
     why: "Why it waits",
     ...(queue.api === "sqs" && { send: "Send" }),
   };
-  const views = new Map([
-    ["live", () => tail(["queues", queue.id], signal)],
-    ["why", () => diagnosis(queue, signal)],
-    ["send", () => sender(queue)],
-  ]);
-  const view = views.get(tab)?.() ?? browser(queue, signal);
-  const showRedrive = followRedrives(signal, queue, outcome, () => view.reload?.());
-  function showPurge({ purged }) {
-    update(outcome, h("p.notice.good", `Purged ${counted(purged, "message")}.`));
-    view.reload?.();
-  }
-  watch(signal, () => update(figuresBox, summary(overview.queues.get(queue.id))));
+  const views = {
+    messages: () => browser(queue, signal),
+    live: () => tail(["queues", queue.id], signal),
+    why: () => diagnosis(queue, signal),
+    send: () => h("div.halves", composer("queues", queue, { verb: "Send", sent: () => "Sent" })),
+  };
+  const tab = Object.hasOwn(labels, wanted) ? wanted : "messages";
+  watchOne(signal, "queues", queue, (now) => {
+    update(top, heading([now.label, badges(now)], h("code", now.id), controls(now, moves.reload)));
+    update(figuresBox, summary(now));
+  });
   return [
-    heading(
-      [queue.name, kindBadges(queue)],
-      h("code", queue.id),
-      isDead(queue) && h("button", { type: "button", onclick: () => askToRedrive(queue, showRedrive) }, "Redrive"),
-      h("button", { type: "button", onclick: () => askToPurge(queue, showPurge) }, "Purge"),
-    ),
+    top,
     figuresBox,
-    outcome,
+    graphs(signal, ["queues", queue.id], { depth: "Depth", age: "Age of the oldest", in: "in", out: "out" }),
+    moves.nodes,
     tabs(["queues", queue.id], labels, tab),
-    view,
+    views[tab](),
   ];
 }

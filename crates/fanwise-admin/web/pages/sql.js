@@ -1,91 +1,168 @@
-// The query editor. It tries SQL on recent messages, and writes nothing.
+// The query editor. It tries SQL on recent messages and writes nothing, and hands a query on to a job.
 
-import { call, get, repeat } from "../api.js";
+import { call, get, post } from "../api.js";
+import { askFor } from "../dialogs.js";
 import { h, update } from "../dom.js";
-import { counted } from "../format.js";
+import { editor } from "../editor.js";
+import { clock, counted, span } from "../format.js";
 import { overview } from "../overview.js";
-import { attempt, empty, failure, heading, table } from "../parts.js";
+import { attempt, button, empty, failure, field, heading, href } from "../parts.js";
+import { draft, remembered } from "../session.js";
+import { table } from "../tables.js";
+import { editSource } from "./job-file.js";
 
-const DRAFT = "fanwise-query";
-/** Well within the minute for which the server keeps a watch. */
-const KEEP_WATCHING_MS = 20_000;
+const CELL_CHARS_MAX = 120;
+const BOUNDS = {
+  count: "Earlier ones were left out: a trial reads up to 1,000.",
+  size: "Earlier ones were left out: a trial reads up to 16 MiB.",
+};
 
 function cell(value) {
   if (value === null || value === undefined) return h("span.muted", "null");
-  return typeof value === "string" ? value : JSON.stringify(value);
+  const text = typeof value === "string" ? value : JSON.stringify(value);
+  if (text.length <= CELL_CHARS_MAX) return text;
+  return h("details.long", h("summary", `${text.slice(0, CELL_CHARS_MAX)}…`), text);
 }
 
 function output({ name, rows, total }, isNamed) {
   const names = [...new Set(rows.flatMap(Object.keys))];
-  const columns = names.map((it) => [it, (row) => cell(row[it]), typeof rows[0][it] === "number" && "number"]);
+  const isNumber = (value) => typeof value === "number" || JSON.isRawJSON?.(value);
+  const columns = names.map((it) => [it, ({ row }) => cell(row[it]), isNumber(rows[0][it]) && "number"]);
   const label = `${isNamed ? `${name}: ` : ""}${counted(total, "row")}${total > rows.length ? `, the first ${rows.length} shown` : ""}`;
-  return h("section.stack.tight.rows", h("h2", label), rows.length > 0 && table(columns, rows));
+  return h(
+    "section.stack.tight.rows",
+    h("h2", label),
+    rows.length > 0 &&
+      table(
+        columns,
+        rows.map((row) => ({ row })),
+      ),
+  );
 }
 
-function results({ inputs, outputs, dropped, first_drop: firstDrop, failure: stop }) {
+function sample({ name, events, from, to, bound, ends_at_failure: endsAtFailure }) {
+  if (!events) return h("p", `Read no message of ${name}.`);
+  const arrived = `Read ${counted(events, "message")} of ${name}, which arrived from ${clock(from)} to ${clock(to)}. `;
+  return h("p", arrived, endsAtFailure && "They end with the event that failed the job. ", BOUNDS[bound]);
+}
+
+function results(
+  { inputs, outputs, dropped, first_drop: firstDrop, moved, first_move: firstMove, time, failure: stop },
+  job,
+) {
   if (inputs.every((it) => it.events === 0)) {
-    return h(
-      "div.panel",
-      empty("No recent messages yet", "The server is collecting them from now on. Run the query again in a moment."),
-    );
+    const advice = "The server collects them from now on, for 15 minutes. Publish some, and run the query again.";
+    return h("div.panel", empty("No recent messages yet", advice));
   }
+  const tolerances = time && `Events may be ${span(time.late_ms)} late and ${span(time.out_of_order_ms)} out of order`;
+  const cure = job ? "Widen [time] in the job's file" : "Widen the tolerances, up to 20d,";
   return [
     h(
-      "p.muted",
-      `Read ${inputs.map((it) => `${counted(it.events, "message")} of ${it.name}`).join(" and ")}. Open windows were closed early.`,
+      "div.muted",
+      inputs.map(sample),
+      h(
+        "p",
+        time && `${tolerances}${job ? ", as in the job" : ""}. `,
+        "Windows that a job would keep open were closed after the last message.",
+      ),
     ),
-    dropped > 0 && h("p.notice.warn", `${counted(dropped, "message")} dropped. The first: ${firstDrop}.`),
-    stop && failure({ message: stop }),
+    moved > 0 &&
+      h(
+        "p.notice.warn",
+        `${counted(moved, "event")} got a later time than stated, as in a job, and may be in the wrong window. `,
+        `The first: ${firstMove}. ${cure} to keep their times.`,
+      ),
+    dropped > 0 && h("p.notice.warn", `${counted(dropped, "event")} dropped. The first: ${firstDrop}.`),
+    stop && failure({ message: `The query stopped, as a job would: ${stop}` }),
     outputs.map((it) => output(it, outputs.length > 1)),
   ];
 }
 
-function selectLine(editor, line) {
-  const lines = editor.value.split("\n");
-  const start = lines.slice(0, line - 1).reduce((sum, it) => sum + it.length + 1, 0);
-  editor.setSelectionRange(start, start);
+function askToMakeJob(request) {
+  askFor({
+    title: "Make this query a job",
+    intro: "You see the job's file next, and can change where its rows go before you apply it.",
+    fields: [{ name: "name", label: "Name", hint: "Up to 64 letters, digits, - and _", isRequired: true }],
+    verb: "Write the file",
+    async action({ name }) {
+      if (overview.jobs.has(name)) throw new Error("Another job has this name");
+      editSource(await post(["jobs", "draft"], { name, ...request }));
+    },
+  });
 }
 
 export function sqlPage(signal, job) {
-  const outcome = h("div.stack", { role: "status" });
-  const editor = h("textarea.code", { rows: 7, spellcheck: "false", "aria-label": "Query" });
-  const send = (query) => call("POST", ["sql"], { body: { query, job }, isExact: true });
-  let lastGood = null;
-
-  const run = attempt(outcome, async () => {
-    const query = editor.value;
-    try {
-      update(outcome, results(await send(query)));
-      lastGood = query;
-    } catch (error) {
-      if (!error.line) throw error;
-      selectLine(editor, error.line);
-      update(outcome, h("pre.notice.bad", { role: "alert" }, `Line ${error.line}: ${error.message}`));
-    }
+  const [outcome, stored] = [h("div.stack", { role: "status" }), draft("query", job?.name ?? "")];
+  const late = remembered(h("input", { value: "1h" }), "late");
+  const disorder = remembered(h("input", { value: "10s" }), "out-of-order");
+  const tolerances = h("div.tolerances", field("Late by up to", late), field("Out of order by up to", disorder));
+  const request = () => ({
+    query: box.input.value,
+    time: tolerances.hidden ? undefined : { late: late.value, out_of_order: disorder.value },
   });
-  editor.onkeydown = (event) => {
-    if (event.key === "Enter" && (event.ctrlKey || event.metaKey)) run(event);
-  };
-  if (job) {
-    attempt(outcome, async () => (editor.value = (await get(["jobs", job, "query"])).query))().then(run);
-  } else {
-    const [first] = [...overview.topics.values(), ...overview.queues.values()];
-    editor.value = sessionStorage.getItem(DRAFT) ?? `SELECT *\nFROM [${first?.name ?? "my-topic"}]`;
-    editor.oninput = () => sessionStorage.setItem(DRAFT, editor.value);
+
+  function explain(error) {
+    outcome.classList.remove("outdated");
+    if (!error.line) return failure(error);
+    box.mark(error.line);
+    return h("pre.notice.bad", { role: "alert" }, `Line ${error.line}: ${error.message}`);
   }
-  // A failure here shows at the next run.
-  repeat(signal, KEEP_WATCHING_MS, () => lastGood && send(lastGood).catch(() => null));
+
+  const run = attempt(
+    outcome,
+    async () => {
+      const sent = request();
+      const answer = await call("POST", ["sql"], { body: { ...sent, job: job?.name }, isExact: true });
+      update(outcome, results(answer, job));
+      outcome.classList.toggle("outdated", JSON.stringify(sent) !== JSON.stringify(request()));
+    },
+    explain,
+  );
+
+  function edited() {
+    tolerances.hidden = Boolean(job) || !/\btimestamp\s+by\b/i.test(box.input.value);
+    outcome.classList.toggle("outdated", Boolean(outcome.querySelector(".rows")));
+  }
+
+  const oninput = (text) => {
+    stored.set(text);
+    edited();
+  };
+  const [first] = [...overview.topics.values(), ...overview.queues.values()];
+  const example = job ? "" : `SELECT *\nFROM [${first?.name ?? "my-topic"}]`;
+  const box = editor("Query", stored.get() ?? example, { oninput, onRun: run });
+  tolerances.oninput = edited;
+  edited();
+
+  async function reset() {
+    await attempt(outcome, async () => box.set((await get(["jobs", job.name, "query"])).query))();
+    stored.clear();
+    if (box.input.value && !signal.aborted) await run();
+  }
+  const edit = attempt(outcome, async () => {
+    editSource(await post(["jobs", "draft"], { name: job.name, query: box.input.value }), overview.jobs.get(job.name));
+  });
+  if (job && stored.get() === null) reset();
 
   const hint = job
-    ? `With the inputs, reference data and time policy of the job ${job}, which is not changed.`
+    ? ["With the inputs, reference data and tolerances of ", h("a", { href: href("jobs", job.name) }, job.name), "."]
     : ["Name any topic or queue after ", h("code", "FROM"), ", in brackets."];
+  const onward = job
+    ? [button("Discard changes", reset), button("Use in the job", edit)]
+    : button("Make it a job", () => askToMakeJob(request()));
   return [
-    heading("SQL", "Try a stream query on the last thousand messages of each input. Nothing is taken or written."),
+    heading("SQL", "Try a stream query on the latest messages of each input. Nothing is taken or written."),
     h(
-      "form.panel.editor",
+      "form.panel",
       { onsubmit: run },
-      editor,
-      h("div.toolbar", h("span.muted", hint), h("button.primary", "Run ", h("kbd", "Ctrl+Enter"))),
+      box,
+      h(
+        "div.toolbar.foot",
+        h("span.muted", hint),
+        tolerances,
+        onward,
+        h("button.primary", "Run ", h("kbd", "Ctrl+Enter")),
+      ),
     ),
     outcome,
   ];

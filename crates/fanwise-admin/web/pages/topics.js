@@ -1,104 +1,213 @@
-// The list of topics, and one topic: its filter tester and its live tail.
+// The list of topics, and one topic: its subscriptions, its filter tester and its live tail.
 
-import { post } from "../api.js";
+import { askToCreateQueue } from "../actions/queues.js";
+import { opening } from "../actions/settings.js";
+import { askToEditSubscription, askToSubscribe, askToUnsubscribe, labelOf, nounOf } from "../actions/subscriptions.js";
+import { askToCreateTopic, askToDeleteTopic, askToEditTopic } from "../actions/topics.js";
+import { askToExport, askToImport } from "../actions/transfer.js";
+import { get, post } from "../api.js";
 import { composer } from "../composer.js";
 import { h, update } from "../dom.js";
-import { count, counted, rate } from "../format.js";
+import { count, counted, moment, rate, span } from "../format.js";
+import { graphs, sparkline } from "../graphs.js";
 import { tail } from "../messages.js";
-import { dropsOf, overview, watch } from "../overview.js";
-import { attempt, badge, empty, figures, heading, href, kindBadges, listPage, sparkline, tabs } from "../parts.js";
+import { overview, readersOf, subscriptionsOf, topicDrops, watchOne } from "../overview.js";
+import { badge, button, countedSince, empty, figures, heading, href, jobBadge, kindBadges, linkTo } from "../parts.js";
+import { matches, rangePager, searchBox, subscriptionBadges, tabs, toned } from "../parts.js";
+import { listPage } from "../tables.js";
 
-const TABS = { test: "Publish and test filters", live: "Live" };
-const VERDICTS_MAX = 200;
+const TABS = { test: "Publish and subscribe", live: "Live" };
+const SUBSCRIPTIONS_A_PAGE = 20;
+
+const figure = (title, read, tone) => [title, (it) => toned(read(it), tone), "number", read];
+
+const COLUMNS = [
+  ["Name", (it) => h("a", { href: href("topics", it.id), title: it.id }, it.label), "name", (it) => it.label],
+  ["Kind", kindBadges, "badges"],
+  figure("Subscriptions", (it) => subscriptionsOf(it).length),
+  figure("Published", (it) => it.counters.published),
+  figure("Dropped", topicDrops, "warn"),
+  ["In", (it) => rate(it.rateIn), "number", (it) => it.rateIn],
+  ["Jobs", (it) => readersOf(it).map((job) => h("a.listed", { href: href("jobs", job.name) }, job.name)), "prose"],
+  ["Last minute", (it) => sparkline(it.trend()), "trend"],
+];
 
 export function topicsPage(signal) {
-  return listPage(signal, "Topics", "SNS topics and OCI queues.", () => {
-    const subscriptions = Map.groupBy(overview.subscriptions, (it) => it.topic);
-    const columns = [
-      ["Name", (it) => h("a", { href: href("topics", it.id), title: it.id }, it.name)],
-      ["Kind", kindBadges],
-      ["Subscriptions", (it) => count(subscriptions.get(it.id)?.length ?? 0), "number"],
-      ["Published", (it) => count(it.counters.published), "number"],
-      ["Dropped", (it) => h("span", { class: dropsOf(it) > 0 && "warn" }, count(dropsOf(it))), "number"],
-      ["In", (it) => rate(it.rateIn), "number"],
-      ["Last minute", (it) => sparkline(it.trend()), "trend"],
-    ];
-    return [columns, [...overview.topics.values()]];
+  const create = () => button("Create a topic", () => askToCreateTopic(), { class: "primary" });
+  return listPage(signal, {
+    title: "Topics",
+    subtitle: () => `SNS topics and OCI queues. ${countedSince()}.`,
+    columns: COLUMNS,
+    items: () => [...overview.topics.values()],
+    none: () => empty("No topics yet", "A topic copies each message to the queues that subscribe to it.", create()),
+    controls: create(),
   });
 }
 
-function verdict({ name, queue, filter, live, reached, reason }) {
-  const target = overview.queues.get(queue);
-  const isTested = reached !== undefined;
+function verdictBadge({ reached, dead_lettered: isDiverted }, isPublished) {
+  if (reached) return badge(isPublished ? "reached" : "would reach", "good");
+  return isDiverted ? badge("to dead letters", "warn") : badge(isPublished ? "not reached" : "would not reach");
+}
+
+function subscriptionItem(subscription, { verdict, isPublished, endpoint }) {
+  const { id, name, queue, filter, raw, failure, dead_letter_queue: dead } = subscription;
+  const isMissing = !overview.queues.has(queue) && !overview.partial;
+  const small = (text, onclick) =>
+    button(text, onclick, { class: "link", "aria-label": `${text} ${labelOf(subscription)}` });
   return h(
     "li",
+    { "data-key": id },
     h(
       "div.title",
-      target ? h("a", { href: href("queues", queue) }, target.name) : h("strong", name),
-      isTested ? badge(reached ? "reached" : "not reached", reached && "good") : !live && badge("paused", "warn"),
+      linkTo(queue, h("strong", name), ["queues"]),
+      subscriptionBadges(subscription),
+      verdict && h("span.end", verdictBadge(verdict, isPublished)),
     ),
-    filter
-      ? h("p", h("code", filter.text), filter.kind === "body" && h("small", " on the body"))
-      : h("p.muted", "No filter"),
-    reason && h("p.reason", reason),
-  );
-}
-
-function tester(topic) {
-  const { fields, read } = composer(topic);
-  const [outcome, verdicts] = [h("div", { role: "status" }), h("div.panel")];
-  function draw(all) {
-    const list = h("ul.verdicts", all.slice(0, VERDICTS_MAX).map(verdict));
-    update(
-      verdicts,
-      all.length ? list : empty("No subscriptions", "Messages reach no queue."),
-      all.length > VERDICTS_MAX && h("p.footnote", `Showing the first ${VERDICTS_MAX} of ${count(all.length)}.`),
-    );
-  }
-  async function test(draft) {
-    const { subscriptions } = await post(["topics", topic.id, "match"], draft);
-    draw(subscriptions.toSorted((a, b) => b.reached - a.reached));
-    return `${subscriptions.filter((it) => it.reached).length} of ${counted(subscriptions.length, "subscription")}`;
-  }
-  const onsubmit = attempt(outcome, async () => {
-    update(outcome, h("p.notice", `It would reach ${await test(read())}. Nothing was published.`));
-  });
-  const publish = attempt(outcome, async () => {
-    const draft = read();
-    const reach = await test(draft);
-    const { id } = await post(["topics", topic.id, "messages"], draft);
-    update(outcome, h("p.notice.good", `Published to ${reach} as `, h("code", id)));
-  });
-  draw(overview.subscriptions.filter((it) => it.topic === topic.id));
-  const buttons = h(
-    "div.controls",
-    h("button", "Test filters"),
-    h("button.primary", { type: "button", onclick: publish }, "Publish"),
-  );
-  return h("div.halves", h("form.panel.padded.stack", { onsubmit }, fields, buttons, outcome), verdicts);
-}
-
-export function topicPage(signal, topic, tab = "test") {
-  const summary = h("div");
-  watch(signal, () => {
-    const now = overview.topics.get(topic.id);
-    if (!now) return update(summary, h("p.notice.bad", "This topic has been deleted."));
-    const { published, deduplicated, unmatched, undeliverable } = now.counters;
-    return update(
-      summary,
-      figures(
-        ["In", rate(now.rateIn)],
-        ["Published", count(published)],
-        ["Duplicates", count(deduplicated)],
-        ["Matched no filter", count(unmatched), unmatched > 0 && "warn"],
-        ["Undeliverable", count(undeliverable), undeliverable > 0 && "bad"],
+    endpoint && h("p", h("code", endpoint)),
+    filter && h("p", h("code", filter.text), filter.kind === "body" && h("small", " on the body")),
+    verdict?.reason && h("p.reason", verdict.reason),
+    failure && h("p.bad", `The last post failed at ${moment(failure.time)}: ${failure.cause}.`),
+    isMissing &&
+      h(
+        "p.bad",
+        "The queue does not exist. ",
+        button("Create it", () => askToCreateQueue(name), { class: "link" }),
       ),
+    h(
+      "div.title",
+      h(
+        "p.settings",
+        !filter && h("span", "No filter"),
+        id.startsWith("arn:") && h("span", raw ? "Raw" : "In an envelope"),
+        dead && h("span", "Dead letters to ", linkTo(dead, dead.split(":").at(-1), ["queues"])),
+      ),
+      h(
+        "span.end",
+        small(
+          "Edit",
+          opening(() => askToEditSubscription(subscription)),
+        ),
+      ),
+      // An OCI queue's primary group can only be disabled.
+      id !== subscription.topic && small("Delete", () => askToUnsubscribe(subscription)),
+    ),
+  );
+}
+
+function jobItem(job) {
+  const title = h(
+    "div.title",
+    h("a", { href: href("jobs", job.name) }, job.name),
+    badge("SQL job", "info"),
+    jobBadge(job),
+  );
+  return h("li", { "data-key": job.name }, title, h("p.settings", "Reads every message"));
+}
+
+/** The topic's subscriptions and jobs. Its `judge` shows the verdicts on a message, or with null removes them. */
+function subscribers(signal, topic) {
+  const [list, noun] = [h("div"), nounOf(topic)];
+  const box = searchBox(`Find a ${noun}`, () => go(0));
+  const add = (attributes) => button(`Add a ${noun}`, () => askToSubscribe(topic), attributes);
+  const endpoints = new Map();
+  let [verdicts, isPublished, start, judged] = [null, false, 0, null];
+  const go = (to) => ((start = to), draw());
+  const routing = () =>
+    JSON.stringify(subscriptionsOf(topic).map((it) => ({ ...it, failure: overview.queues.has(it.queue) })));
+
+  /** The overview has only a URL's host. The rest may be a secret, which not every key may see. */
+  function endpointOf({ id, queue }) {
+    if (queue.startsWith("push:") && !endpoints.has(id)) {
+      endpoints.set(id, null);
+      const show = ({ settings }) => endpoints.set(id, settings.Endpoint) && draw();
+      get(["subscriptions", id, "settings"]).then(show, () => null);
+    }
+    return endpoints.get(id);
+  }
+
+  function draw() {
+    if (verdicts && judged !== routing()) verdicts = null;
+    const [all, jobs] = [subscriptionsOf(topic), readersOf(topic)];
+    const isReached = (it) => Boolean(verdicts?.get(it.id)?.reached);
+    const found = all.filter((it) => matches(box, labelOf(it))).sort((a, b) => isReached(b) - isReached(a));
+    if (start >= found.length) start = 0;
+    const item = (it) => subscriptionItem(it, { verdict: verdicts?.get(it.id), isPublished, endpoint: endpointOf(it) });
+    const items = [...found.slice(start, start + SUBSCRIPTIONS_A_PAGE).map(item), ...jobs.map(jobItem)];
+    const none = empty(`No ${noun}s yet`, "Until it has one, its messages reach no queue.", add({ class: "primary" }));
+    box.hidden = all.length <= SUBSCRIPTIONS_A_PAGE;
+    update(
+      list,
+      all.length + jobs.length ? h("ul.verdicts", items) : none,
+      rangePager(start, SUBSCRIPTIONS_A_PAGE, found.length, go),
     );
+  }
+
+  function judge(all, published) {
+    [verdicts, isPublished, judged] = [all && new Map(all.map((it) => [it.id, it])), published, all && routing()];
+    go(0);
+  }
+
+  watchOne(signal, "topics", topic, draw);
+  const title = h("div.caption", h("strong", topic.api === "oci" ? "Consumer groups" : "Subscriptions"), box, add());
+  return Object.assign(h("section.panel", title, list), { judge });
+}
+
+function publisher(signal, topic) {
+  const list = subscribers(signal, topic);
+  const check = async (message) => (await post(["topics", topic.id, "match"], message)).subscriptions;
+  function reach(verdicts, isPublished) {
+    const [reached, jobs] = [verdicts.filter((it) => it.reached).length, readersOf(topic).length];
+    list.judge(verdicts, isPublished);
+    return `${reached} of ${counted(verdicts.length, nounOf(topic))}${jobs ? ` and ${counted(jobs, "job")}` : ""}`;
+  }
+  const form = composer("topics", topic, {
+    verb: "Publish",
+    check,
+    sent: (verdicts) => `Published to ${reach(verdicts, true)}`,
+    async test(message) {
+      const verdicts = await check(message);
+      return () => h("p.notice", `It would reach ${reach(verdicts, false)}. Nothing was published.`);
+    },
+    outdated: () => list.judge(null),
   });
+  return h("div.halves", form, list);
+}
+
+function summary(topic) {
+  const { published, deduplicated, unmatched, undeliverable } = topic.counters;
   return [
-    heading([topic.name, kindBadges(topic)], h("code", topic.id)),
-    summary,
+    figures(
+      ["In", rate(topic.rateIn)],
+      ["Published", count(published)],
+      ["Duplicates", count(deduplicated)],
+      [`Reached no ${nounOf(topic)}`, count(unmatched), topicDrops(topic) > undeliverable && "warn"],
+      ["Undeliverable", count(undeliverable), undeliverable > 0 && "bad"],
+    ),
+    h("p.settings", h("span", countedSince()), topic.archive_ms && h("span", `Archive of ${span(topic.archive_ms)}`)),
+  ];
+}
+
+export function topicPage(signal, topic, wanted) {
+  const [top, figuresBox, tab] = [h("div"), h("div.summary"), wanted === "live" ? wanted : "test"];
+  watchOne(signal, "topics", topic, (now) => {
+    const controls = [
+      button(
+        "Edit",
+        opening(() => askToEditTopic(now)),
+      ),
+      (now.archive_ms || now.api === "oci") && button("Export", () => askToExport("topics", now)),
+      button("Import", () => askToImport("topics", now)),
+      button("Delete", () => askToDeleteTopic(now), { class: "risky" }),
+    ];
+    update(top, heading([now.label, kindBadges(now)], h("code", now.id), controls));
+    update(figuresBox, summary(now));
+  });
+  const labels = { depth: "In its queues", age: "Age of the oldest", in: "published", out: "consumed" };
+  return [
+    top,
+    figuresBox,
+    graphs(signal, ["topics", topic.id], labels),
     tabs(["topics", topic.id], TABS, tab),
-    tab === "live" ? tail(["topics", topic.id], signal) : tester(topic),
+    tab === "live" ? tail(["topics", topic.id], signal) : publisher(signal, topic),
   ];
 }

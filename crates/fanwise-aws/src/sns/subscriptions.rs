@@ -233,17 +233,27 @@ impl Aws {
         call: &Call<'_>,
         input: SetSubscriptionAttributes,
     ) -> Result<()> {
-        call.check_arn(&input.subscription_arn, "SubscriptionArn")?;
         let given = Strings::from([(input.attribute_name, input.attribute_value)]);
-        if let Some(queue) = subscription_attributes::dead_letter_in(&given) {
-            call.authorize_delivery(&input.subscription_arn, &queue)?;
+        self.update_subscription(call, &input.subscription_arn, &given)
+            .await
+    }
+
+    /// Sets all of the attributes or none, which SetSubscriptionAttributes can do for only one.
+    pub async fn update_subscription(
+        &self,
+        call: &Call<'_>,
+        arn: &str,
+        given: &Strings,
+    ) -> Result<()> {
+        call.check_arn(arn, "SubscriptionArn")?;
+        if let Some(queue) = subscription_attributes::dead_letter_in(given) {
+            call.authorize_delivery(arn, &queue)?;
         }
         self.engine
             .edit(|edit| {
-                let (subscription, topic) =
-                    find_with_topic(edit.catalog(), &input.subscription_arn)?;
+                let (subscription, topic) = find_with_topic(edit.catalog(), arn)?;
                 let mut subscription = subscription.clone();
-                subscription_attributes::apply(&mut subscription, topic, &given)
+                subscription_attributes::apply(&mut subscription, topic, given)
                     .map_err(Error::invalid)?;
                 subscription.meta.modified = edit.now();
                 edit.push(Change::PutSubscription(subscription));

@@ -159,15 +159,17 @@ impl Aws {
         call: &Call<'_>,
         input: SetTopicAttributes,
     ) -> Result<()> {
-        self.edit_topic(call, &input.topic_arn, |topic, now| {
-            topic_attributes::set(
-                topic,
-                &input.attribute_name,
-                &input.attribute_value,
-                now,
-                &self.config,
-            )
-            .map_err(Error::invalid)
+        let given = Strings::from([(input.attribute_name, input.attribute_value)]);
+        self.update_topic(call, &input.topic_arn, &given).await
+    }
+
+    /// Sets all of the attributes or none, which SetTopicAttributes can do for only one.
+    pub async fn update_topic(&self, call: &Call<'_>, arn: &str, given: &Strings) -> Result<()> {
+        self.edit_topic(call, arn, |topic, now| {
+            let set = |(name, value): (&String, &String)| {
+                topic_attributes::set(topic, name, value, now, &self.config)
+            };
+            given.iter().try_for_each(set).map_err(Error::invalid)
         })
         .await
     }

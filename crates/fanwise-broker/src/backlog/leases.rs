@@ -1,7 +1,7 @@
 //! Receiving entries and settling them.
 
 use fanwise_model::{
-    Accept, DeadLetterMoment, Entry, Millis, Receipt, Receive, Settled, Time, Unsettled,
+    Accept, DeadLetterMoment, Entry, Millis, Receipt, Receive, Settled, Skipped, Time, Unsettled,
 };
 
 use super::groups::GroupRef;
@@ -193,6 +193,14 @@ impl Backlog {
         } else {
             Ok(progress)
         }
+    }
+
+    /// Ends an entry's lease now, whoever holds it.
+    pub fn release(&mut self, position: u64, context: &mut Context) -> Result<(), Skipped> {
+        let lease = self.progress.get(&position).copied();
+        let lease = lease.filter(Progress::is_in_flight);
+        let ended = lease.and_then(|it| self.change_lease(position, it, 0, None, context).ok());
+        ended.map(drop).ok_or(Skipped::NotInFlight)
     }
 
     pub fn change_lease(

@@ -251,16 +251,10 @@ impl Backlog {
         }
     }
 
-    /// Takes an entry off its group's list. Only entries near the head are ever taken, since
-    /// receives, expiry and moves all work from the oldest on.
+    /// Takes an entry off its group's list.
     fn unlink(&mut self, position: u64, slot: &Slot) {
+        let before = self.listed_before(position, slot.group);
         let group = &mut self.groups[slot.group];
-        let mut before = NO_POSITION;
-        let mut at = group.head;
-        while at != position {
-            before = at;
-            at = self.pages.slot(at).next;
-        }
         match before {
             NO_POSITION => group.head = slot.next,
             _ => self.pages.slot_mut(before).next = slot.next,
@@ -268,6 +262,29 @@ impl Backlog {
         if group.tail == position {
             group.tail = before;
         }
+    }
+
+    /// The entry before this one on its group's list.
+    ///
+    /// Receives, expiry and moves all work from the oldest on, so it is nearly always near the head. An operator may
+    /// delete any entry, and for one deep in a long list the way back through the pages is shorter.
+    fn listed_before(&self, position: u64, group: GroupRef) -> u64 {
+        const NEAR_HEAD: usize = 64;
+        let (mut before, mut at) = (NO_POSITION, self.groups[group].head);
+        for _ in 0..NEAR_HEAD {
+            if at == position {
+                return before;
+            }
+            (before, at) = (at, self.pages.slot(at).next);
+        }
+        // An entry that has left its list keeps a stale link.
+        let is_listed =
+            |at: u64| self.is_fifo || !(self.is_hidden(at) || self.aside.contains(&(group, at)));
+        let pages = self.pages.0.range(..=position / PAGE_POSITIONS).rev();
+        let mut earlier = pages.flat_map(|(number, page)| page.iter(*number));
+        let found =
+            earlier.find(|(at, it)| it.next == position && it.group == group && is_listed(*at));
+        found.expect("an entry behind the head is linked to").0
     }
 
     /// Takes a visible entry of an unordered backlog from wherever it waits.
@@ -306,7 +323,7 @@ impl Backlog {
         }
     }
 
-    fn is_hidden(&self, position: u64) -> bool {
+    pub fn is_hidden(&self, position: u64) -> bool {
         self.progress
             .get(&position)
             .is_some_and(Progress::is_hidden)

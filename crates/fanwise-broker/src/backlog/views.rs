@@ -58,10 +58,16 @@ impl Backlog {
         self.pages.from(position).map(|(position, _)| position)
     }
 
-    /// Whether a receive could take this entry next from its group, or any time if unordered.
-    pub fn is_free(&self, position: u64) -> bool {
-        let is_first = || self.groups[self.pages.slot(position).group].head == position;
-        !self.is_hidden(position) && (!self.is_fifo || is_first())
+    /// Whether no entry must leave the queue before this one. In an unordered backlog, none must.
+    pub fn is_first(&self, position: u64) -> bool {
+        !self.is_fifo || self.groups[self.pages.slot(position).group].head == position
+    }
+
+    /// `None` if there is no such entry.
+    pub fn is_in_flight(&self, position: u64) -> Option<bool> {
+        self.pages.get(position)?;
+        let progress = self.progress.get(&position);
+        Some(progress.is_some_and(Progress::is_in_flight))
     }
 
     pub fn stats(&self, counters: QueueCounters) -> QueueStats {

@@ -1,8 +1,8 @@
 //! Seeded random commands, clock moves and crashes, checked against the naive model at every step.
 
 use fanwise_model::{
-    Accept, Action, Change, DeadLetter, DeadLetterMoment, DedupScope, Depth, Entry, Id, Ordering,
-    Queue, Receipt, Receive, Topic,
+    Accept, Action, Change, DeadLetter, DeadLetterMoment, DedupScope, Depth, Entry, Id,
+    Intervention, MessageChange, Ordering, Queue, Receipt, Receive, Skipped, Topic,
 };
 use fastrand::Rng;
 
@@ -83,7 +83,8 @@ impl World {
             0..15 => (0..self.rng.usize(1..12)).for_each(|_| self.publish()),
             15..25 => self.send(at % SOURCES),
             25..50 => self.receive(at),
-            50..72 => (0..self.rng.usize(1..6)).for_each(|_| self.settle()),
+            50..56 => self.intervene(at),
+            56..72 => (0..self.rng.usize(1..6)).for_each(|_| self.settle()),
             72..84 => self.commit(),
             84..92 => {
                 self.commit();
@@ -349,6 +350,43 @@ impl World {
             queue.settle(self.real.now, receipt, accept, hide)
         );
         self.pass_time();
+    }
+
+    fn intervene(&mut self, at: usize) {
+        use MessageChange::{DeadLetter, Delete, Move, Release};
+        let (id, now) = (self.model.queues[at].id(), self.real.now);
+        let intervention = Intervention {
+            change: [Delete, Release, DeadLetter, Move(None)][self.rng.usize(..4)].clone(),
+            takes_in_flight: self.rng.bool(),
+        };
+        let refusal = match intervention.change {
+            DeadLetter if self.model.queues[at].queue.dead_letter.is_none() => {
+                Some(Skipped::NoDestination)
+            }
+            Move(_) if at < SOURCES => Some(Skipped::NoOrigin),
+            _ => None,
+        };
+        let entries = self.real.entries(id);
+        let all = entries.iter().zip(self.model.queues[at].messages.clone());
+        let (mut positions, mut expected) = (Vec::new(), Vec::new());
+        for (entry, message) in all.filter(|_| self.rng.bool()) {
+            let outcome =
+                self.model.queues[at].intervene(now, &message.body, &intervention, refusal);
+            positions.push(entry.receipt.position);
+            expected.push(outcome.clone().map(drop));
+            match (outcome, &intervention.change) {
+                (Ok(Some(it)), DeadLetter) => self.model.queues[at + SOURCES].dead_letter(now, it),
+                (Ok(Some(it)), Move(_)) => self.model.queues[at - SOURCES].take_back(now, it),
+                _ => {}
+            }
+        }
+        positions.push(self.real.broker.next_position(id).unwrap());
+        expected.push(Err(Skipped::Gone));
+        let outcomes = self
+            .real
+            .broker
+            .intervene(now, id, &positions, &intervention);
+        assert_eq!(outcomes.unwrap(), expected);
     }
 
     fn change_settings(&mut self, at: usize) {

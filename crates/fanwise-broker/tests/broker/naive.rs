@@ -1,8 +1,8 @@
 //! The rules of queues written as plainly as possible: lists, searched from the start.
 
 use fanwise_model::{
-    Accept, DEDUP_WINDOW, DeadLetterMoment, DedupScope, Id, Millis, Ordering, Queue, Receipt, Time,
-    Unsettled,
+    Accept, DEDUP_WINDOW, DeadLetterMoment, DedupScope, Id, Intervention, MessageChange, Millis,
+    Ordering, Queue, Receipt, Skipped, Time, Unsettled,
 };
 
 #[derive(Clone, Debug, PartialEq)]
@@ -14,6 +14,8 @@ pub struct Message {
     pub hidden_until: Option<Time>,
     /// Learnt from the broker at the first receive from this queue.
     pub position: Option<u64>,
+    /// Whether it came from another queue, so that no delay applies to it.
+    pub is_moved: bool,
 }
 
 #[derive(Clone)]
@@ -88,6 +90,7 @@ impl NaiveQueue {
             receives: 0,
             hidden_until: (self.queue.delay > 0).then_some(now + self.queue.delay),
             position: None,
+            is_moved: false,
         });
     }
 
@@ -95,7 +98,7 @@ impl NaiveQueue {
     pub fn apply_delay(&mut self, now: Time) {
         let (is_fifo, delay) = (self.is_fifo(), self.queue.delay);
         for message in self.messages.iter_mut().filter(|it| it.receives == 0) {
-            if is_fifo {
+            if is_fifo && !message.is_moved {
                 message.hidden_until = Some(message.enqueued + delay).filter(|it| *it > now);
             }
         }
@@ -111,8 +114,52 @@ impl NaiveQueue {
             enqueued,
             hidden_until: None,
             position: None,
+            is_moved: true,
             ..message
         });
+    }
+
+    pub fn take_back(&mut self, now: Time, message: Message) {
+        let new = Message {
+            enqueued: now,
+            receives: 0,
+            ..message
+        };
+        self.dead_letter(now, new);
+    }
+
+    /// Gives the message if it leaves the queue. `refusal` is why it has nowhere to move to.
+    pub fn intervene(
+        &mut self,
+        now: Time,
+        body: &str,
+        intervention: &Intervention,
+        refusal: Option<Skipped>,
+    ) -> Result<Option<Message>, Skipped> {
+        let at = self.index_of(body);
+        let message = &self.messages[at];
+        let is_held = message.position.is_some() && message.hidden_until.is_some();
+        if intervention.change == MessageChange::Release {
+            is_held.then_some(()).ok_or(Skipped::NotInFlight)?;
+            self.messages[at].hidden_until = Some(now);
+            return Ok(None);
+        }
+        let moves = intervention.change != MessageChange::Delete;
+        if moves
+            && self.is_fifo()
+            && self.messages[..at]
+                .iter()
+                .any(|it| it.group == message.group)
+        {
+            return Err(Skipped::NotFirst);
+        }
+        if is_held && !intervention.takes_in_flight {
+            return Err(Skipped::InFlight);
+        }
+        match refusal.filter(|_| moves) {
+            Some(refusal) => Err(refusal),
+            None => Ok(Some(self.messages.remove(at))),
+        }
     }
 
     pub fn is_spent(&self, message: &Message, moment: DeadLetterMoment) -> bool {

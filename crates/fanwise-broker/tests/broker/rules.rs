@@ -3,7 +3,7 @@
 use fanwise_broker::{Damage, Recovery};
 use fanwise_model::{
     Accept, Action, Change, DEDUP_WINDOW, DeadLetter, DeadLetterMoment, DedupScope, Error, Id,
-    MoveRequest, MoveStatus, Ordering, Receive, Unsettled,
+    Intervention, MessageChange, MoveRequest, MoveStatus, Ordering, Receive, Unsettled,
 };
 
 use crate::harness::Harness;
@@ -253,6 +253,60 @@ fn a_move_task_waits_for_a_held_message_and_fails_without_a_destination() {
         MoveStatus::FailedNoDestination
     );
     assert_eq!(it.receive_bodies(dead, 10), ["1", "2"]);
+}
+
+#[test]
+fn a_move_task_passes_over_a_message_with_no_origin_and_fails_at_the_end() {
+    let mut it = Harness::new();
+    let (queue, dead) = with_dead_letters(&mut it, &[]);
+    it.send(dead, "b", &["direct"]);
+    it.send(queue, "a", &["1", "2"]);
+    it.receive(queue, 2);
+    it.advance(30_000);
+    let request = MoveRequest {
+        source: dead,
+        destination: None,
+        rate: None,
+    };
+    it.broker.start_move(it.now, Id(900), request, 0).unwrap();
+    it.advance(0);
+    let task = &it.broker.moves(dead).unwrap()[0];
+    assert_eq!(
+        (task.status, task.moved),
+        (MoveStatus::FailedUnknownOrigin, 2)
+    );
+    assert_eq!(it.receive_bodies(dead, 10), ["direct"]);
+}
+
+#[test]
+fn a_message_is_deleted_from_deep_in_its_group() {
+    for ordering in [FIFO, Ordering::Unordered] {
+        let mut it = Harness::new();
+        let queue = it.queue("q", ordering, |_| ());
+        let bodies = Vec::from_iter((0..400).map(|n| n.to_string()));
+        for body in &bodies {
+            it.send(queue, "a", &[body]);
+            it.send(queue, "other", &["x"]);
+        }
+        it.receive(queue, 10);
+        it.advance(30_000);
+        let delete = Intervention {
+            change: MessageChange::Delete,
+            takes_in_flight: false,
+        };
+        let own = it.entries(queue).into_iter().step_by(2);
+        let doomed = Vec::from_iter(own.skip(200).map(|it| it.receipt.position));
+        for positions in [&doomed[100..], &doomed[..100]] {
+            it.broker
+                .intervene(it.now, queue, positions, &delete)
+                .unwrap();
+            it.commit();
+        }
+        it.restart();
+        let mut left = it.receive_bodies(queue, 1000);
+        left.retain(|body| body != "x");
+        assert_eq!(left, bodies[..200]);
+    }
 }
 
 #[test]

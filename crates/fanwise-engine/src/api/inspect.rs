@@ -3,11 +3,11 @@
 use std::sync::Arc;
 
 use fanwise_broker::ShardId;
-use fanwise_model::{GroupStatus, Id, QueueStats};
+use fanwise_model::{GroupStatus, Id, QueueStats, Time};
 
 use crate::cluster::{NodeId, View};
 use crate::router::operations::{
-    self, AllStats, BlockedGroups, Group, GroupNames, NextPositions, Peek,
+    self, AllStats, BlockedGroups, Group, GroupNames, NextPositions, Opened, Peek,
 };
 use crate::shard::Shard;
 use crate::{Delivery, Engine, Result, Stats, Tap};
@@ -37,6 +37,12 @@ impl Engine {
     pub async fn whole_stats(&self) -> Result<Stats> {
         let parts = self.router.call_all(&AllStats()).await?;
         Ok(Stats::sum(self.now(), parts))
+    }
+
+    /// Counters start at zero when their shard is opened. They hold all that has happened since this time.
+    pub async fn counted_since(&self) -> Result<Time> {
+        let opened = self.router.call_all(&Opened()).await?;
+        Ok(opened.into_iter().max().unwrap_or_default())
     }
 
     /// `None` if the group has no messages.

@@ -2,10 +2,11 @@
 
 use fanwise_broker::ShardId;
 use fanwise_model::{
-    Accepted, Catalog, Error, Id, Message, Queue, Receive, Settled, Settlement, Unsettled,
+    Accepted, Catalog, Error, Id, Intervention, Message, Queue, Receive, Settled, Settlement,
+    Skipped, Unsettled,
 };
 
-use crate::router::operations::{Accept, CheckRoom, PurgeGroups, Settle, Transact};
+use crate::router::operations::{Accept, CheckRoom, Intervene, PurgeGroups, Settle, Transact};
 use crate::router::{Router, Split};
 use crate::shard::{Addressee, check_message};
 use crate::{Delivery, Engine, Result, Transaction};
@@ -112,6 +113,25 @@ impl Engine {
         node.queue(queue)?;
         let split = Split::new(settlements, |it| ShardId::of(it.receipt.position));
         split.merge(Box::pin(split.call(&self.router, |part| Settle(queue, part))).await)
+    }
+
+    /// Deletes, releases or moves the messages at these positions, which should rise. Gives an outcome for each, in order.
+    pub async fn intervene(
+        &self,
+        queue: Id,
+        positions: &[u64],
+        intervention: &Intervention,
+    ) -> Result<Vec<Result<(), Skipped>>> {
+        let shard_of = |it: &u64| {
+            self.router
+                .node()
+                .map_or(ShardId::HOME, |_| ShardId::of(*it))
+        };
+        let split = Split::new(positions, shard_of);
+        let calls = split.call(&self.router, |part| {
+            Intervene(queue, part, intervention.clone())
+        });
+        split.merge(calls.await)
     }
 
     /// Drops these groups' present messages, a slice in each commit.

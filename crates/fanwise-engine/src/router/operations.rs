@@ -11,8 +11,8 @@ use std::sync::Arc;
 use bytes::Bytes;
 use fanwise_broker::ShardId;
 use fanwise_model::{
-    Accepted, GroupStatus, Id, LogStatus, Message, MoveRequest, MoveTask, Settled, Settlement,
-    Time, Unsettled,
+    Accepted, GroupStatus, Id, Intervention, LogStatus, Message, MoveRequest, MoveTask, Settled,
+    Settlement, Skipped, Time, Unsettled,
 };
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
@@ -131,4 +131,8 @@ operations! { shard:
     /// Waits until what is in the outbox has been taken.
     25 Flush() -> (),
         repeat: true, shard.flush().await?;
+    40 Intervene<'a>(queue: Id, positions: Cow<'a, [u64]>, intervention: Intervention) -> Vec<Result<(), Skipped>>,
+        repeat: false, shard.call(|broker, now| broker.intervene(now, *queue, positions, intervention)).await?;
+    41 Opened() -> Time,
+        repeat: true, shard.opened();
 }

@@ -51,6 +51,11 @@ impl Stats {
 }
 
 impl Shard {
+    /// When its counters were zero.
+    pub fn opened(&self) -> Time {
+        self.0.opened
+    }
+
     pub fn all_stats(&self) -> Stats {
         let directory = self.0.directory.read();
         let core = &mut *self.0.core.lock();

@@ -101,6 +101,7 @@ struct Shared {
     clock: Arc<dyn Clock>,
     cache: BlockCache,
     identity: Identity,
+    opened: Time,
     limits: Limits,
     reads_inline: bool,
     catalog_changed: watch::Sender<()>,

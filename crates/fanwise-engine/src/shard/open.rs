@@ -51,7 +51,7 @@ impl Shard {
         let (mut broker, catalog, resumed) = recover(&*store, clock.wall(), parts.secret)?;
         id.inspect(|id| broker.become_shard(*id));
         let secret = *broker.secret();
-        let core = Core {
+        let mut core = Core {
             time: SteadyTime::new(resumed, anchor, broker.timeline().offset()),
             broker,
             polls: <_>::default(),
@@ -61,6 +61,7 @@ impl Shard {
             phase: <_>::default(),
             commits: <_>::default(),
         };
+        let opened = core.time_of_day(&*clock);
         let shard = Self(Arc::new(Shared {
             directory: RwLock::new(Directory::new(catalog, limits.delivery_rule)?),
             core: Mutex::new(core),
@@ -70,6 +71,7 @@ impl Shard {
             clock,
             cache: BlockCache::new(limits.cache_bytes),
             identity: Identity { secret },
+            opened,
             limits,
             reads_inline: parts.reads_inline,
             catalog_changed: <_>::default(),

@@ -9,7 +9,7 @@ mod wildcard;
 use std::{fmt::Display, sync::Arc};
 
 use crate::{
-    Candidate, FilterError, Scope,
+    Attribute, Candidate, FilterError, Scope,
     excerpt::quoted,
     index::{Field, Guard},
     json::Member,
@@ -17,6 +17,7 @@ use crate::{
 pub(crate) use parse::parse;
 use term::Term;
 pub(crate) use term::lowercase;
+use walk::Container;
 
 const KEYS_MAX: usize = 5;
 
@@ -70,7 +71,7 @@ impl Leaf {
         Guard::any(self.terms.iter().map(|term| term.guard(&field)))
     }
 
-    fn reason(&self, scope: Scope, members: &[Member]) -> String {
+    fn reason(&self, scope: Scope, members: &[Member], message: &Candidate) -> String {
         const SHOWN: usize = 3;
         let mut values = Vec::new();
         walk::values_at(members, &self.path, SHOWN + 1, &mut values);
@@ -78,7 +79,7 @@ impl Leaf {
             *more = "…".to_owned();
         }
         let found = match values.as_slice() {
-            [] => "is missing".to_owned(),
+            [] => self.why_no_value(scope, members, message).to_owned(),
             [value] => format!("is {value}"),
             _ => format!("holds {}", values.join(", ")),
         };
@@ -92,6 +93,20 @@ impl Leaf {
             quoted(&self.path[1..]),
             self.source
         )
+    }
+
+    fn why_no_value(&self, scope: Scope, members: &[Member], message: &Candidate) -> &'static str {
+        let is_named = |it: &Attribute| it.name == &self.path[1..] && it.text().is_none();
+        match walk::container_at(members, &self.path) {
+            Some(Container::Object) => {
+                "holds an object, and a policy matches only the leaves inside one"
+            }
+            Some(Container::EmptyArray) => "is an empty array, which counts as missing",
+            None if scope == Scope::Attributes && message.attributes.iter().any(is_named) => {
+                "is Binary, which a policy ignores"
+            }
+            None => "is missing",
+        }
     }
 }
 
@@ -109,6 +124,9 @@ impl Policy {
     pub fn reasons(&self, message: &Candidate) -> Vec<String> {
         let Some(members) = message.members(self.scope) else {
             let reason = match self.scope {
+                Scope::Attributes if !message.attributes.is_empty() => {
+                    "the message has only Binary attributes, which a policy ignores"
+                }
                 Scope::Attributes => {
                     "the policy reads attributes, and the message has none that it can read"
                 }
@@ -126,7 +144,7 @@ impl Policy {
             .map(|requirement| requirement.leaf)
             .find(fails_alone)
         {
-            Some(leaf) => self.leaves[leaf].reason(self.scope, members),
+            Some(leaf) => self.leaves[leaf].reason(self.scope, members, message),
             None => {
                 "the policy's keys each match, but not in the same element of an array".to_owned()
             }

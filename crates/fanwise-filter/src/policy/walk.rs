@@ -138,3 +138,24 @@ pub(super) fn values_at(members: &[Member], path: &str, limit: usize, found: &mu
         }
     }
 }
+
+/// Something that a message can have at a path, and that is no value to a policy.
+pub(super) enum Container {
+    Object,
+    EmptyArray,
+}
+
+pub(super) fn container_at(members: &[Member], path: &str) -> Option<Container> {
+    fn visit(node: &Node, path: &str) -> Option<Container> {
+        match node.shape() {
+            Shape::Scalar(_) => None,
+            Shape::Array(items) if items.is_empty() => {
+                path.is_empty().then_some(Container::EmptyArray)
+            }
+            Shape::Array(items) => items.iter().find_map(|item| visit(item, path)),
+            Shape::Object(_) if path.is_empty() => Some(Container::Object),
+            Shape::Object(members) => container_at(members, path),
+        }
+    }
+    (members.iter()).find_map(|(name, node)| visit(node, descend(path, name)?))
+}

@@ -156,6 +156,8 @@ fn only_the_empty_policy_takes_a_message_with_no_attributes() {
 const EXPLANATIONS: &str = r#"
     {"a":[1]}               | x                         | The policy reads the body, which is not a JSON object.
     {"a":[1],"b":{"c":[2]}} | {"a":1}                   | The body field "b.c" is missing, but the policy wants [2].
+    {"a":[{"exists":true}]} | {"a":[{"b":1}]}           | The body field "a" holds an object, and a policy matches only the leaves inside one, but the policy wants [{"exists":true}].
+    {"a":[1]}               | {"a":[]}                  | The body field "a" is an empty array, which counts as missing, but the policy wants [1].
     {"a":["1"]}             | {"a":1}                   | The body field "a" is the number 1, but the policy wants ["1"].
     {"a":[1]}               | {"a":["p","q","r","s"]}   | The body field "a" holds "p", "q", "r", …, but the policy wants [1].
     {"a":{"b":[1],"c":[1]}} | {"a":[{"b":1},{"c":1}]}   | The policy's keys each match, but not in the same element of an array.

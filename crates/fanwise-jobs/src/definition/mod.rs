@@ -1,5 +1,6 @@
 //! What a job's author asks for: the file is parsed, its query compiled, and the two are matched. Pure.
 
+mod draft;
 mod file;
 mod inputs;
 mod outputs;
@@ -18,12 +19,14 @@ use fanwise_sql::{
 };
 
 use crate::Problem;
+pub use draft::{InputSetting, Tolerances};
 pub use file::is_job_name;
 use file::{JobFile, Query};
 pub(crate) use inputs::{Input, InputOrigin};
 pub(crate) use outputs::{Destination, Output};
 pub(crate) use references::{Reference, ReferenceOrigin};
 pub(crate) use section::Named;
+use section::header;
 pub use source::{Attachments, FilePart, Source, Uploads};
 pub(crate) use stream::{Resolved, Stream};
 
@@ -250,7 +253,7 @@ fn matched<'a, T>(
         let at = at.ok_or_else(|| {
             Problem::at(
                 query_line,
-                format!("the query needs a section [{kind}.{name}]"),
+                format!("the query needs a section {}", header(kind, name)),
             )
         })?;
         ordered.push(sections.remove(at));
@@ -258,7 +261,7 @@ fn matched<'a, T>(
     match sections.first() {
         Some(Named { name, line, .. }) => Err(Problem::at(
             *line,
-            format!("the query does not use [{kind}.{name}]"),
+            format!("the query does not use {}", header(kind, name)),
         )),
         None => Ok(ordered),
     }

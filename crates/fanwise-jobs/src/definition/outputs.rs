@@ -13,6 +13,8 @@ pub(crate) struct Output {
     pub drops_unfit_rows: bool,
     /// Changes when a setting that says where the rows go does.
     pub fingerprint: u64,
+    /// Where the rows go, for a status: such as `path stats.db, table prices`.
+    pub place: String,
 }
 
 #[derive(Clone, Debug)]
@@ -25,6 +27,18 @@ pub(crate) enum Destination {
 }
 
 const TABLE_KEYS: [&str; 4] = ["table", "on_conflict", "key", "allow_unsafe"];
+
+/// The settings that say where an output's rows go. A URL is left out, since any key may see a status.
+const PLACE_KEYS: [&str; 8] = [
+    "topic",
+    "queue",
+    "oci_queue",
+    "url_env",
+    "path",
+    "database",
+    "container",
+    "table",
+];
 
 fn table_settings(section: &Section) -> Result<TableSettings, Problem> {
     Ok(TableSettings {
@@ -133,7 +147,9 @@ pub(super) fn output(section: Section) -> Result<Output, Problem> {
         .iter()
         .filter(|it| !["on_error", "on_conflict"].contains(&&*it.name))
         .map(|it| format!("{}={}\n", it.name, it.value));
+    let shown = PLACE_KEYS.map(|key| Some(format!("{key} {}", section.get(key)?)));
     Ok(Output {
+        place: Vec::from_iter(shown.into_iter().flatten()).join(", "),
         kind: kind.into(),
         destination,
         drops_unfit_rows: section.choice("on_error", &["retry", "drop"])? == "drop",

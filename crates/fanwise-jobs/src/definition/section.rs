@@ -32,6 +32,15 @@ impl<T> Named<T> {
     }
 }
 
+/// The line that opens a section, such as `[inputs."prices.fifo"]`.
+pub(super) fn header(kind: &str, name: &str) -> String {
+    let is_bare = |it: u8| it.is_ascii_alphanumeric() || b"-_".contains(&it);
+    match name.bytes().all(is_bare) {
+        true => format!("[{kind}.{name}]"),
+        false => format!("[{kind}.{}]", Value::from(name)),
+    }
+}
+
 /// Where each line starts.
 pub(super) struct Lines(Vec<usize>);
 
@@ -83,6 +92,10 @@ impl Lines {
     ) -> Result<Vec<Named<T>>, Problem> {
         let read = |(name, keys): (Spanned<String>, Keys)| {
             let line = self.at(name.span().start);
+            if keys.get("fifo").is_some_and(|it| it.get_ref().is_table()) {
+                let quoted = format!("a name with a dot needs quotes: \"{name}.fifo\"");
+                return Err(Problem::at(line, quoted));
+            }
             if name.as_ref().len() > NAME_BYTES_MAX {
                 return Err(Problem::at(
                     line,

@@ -88,6 +88,12 @@ pub(crate) async fn start_from(job: &Job, revision: &Revision, start: Start) -> 
             ));
         }
     }
+    if matches!(start, Start::Time(_)) && millis(from) > engine.now() {
+        run.new.notice = Some(format!(
+            "it was started from {}, a time in the future, and writes no row before then",
+            show(from)
+        ));
+    }
     let run = run.place(LeftOff::new(), Some(from)).await?;
     run.store().await.map(drop)
 }

@@ -183,15 +183,21 @@ async fn seek_packed(engine: &Engine, topic: Id, era: u64, arrival: Time) -> Res
     Ok(last_before.map_or(start, |it| it.offset + 1))
 }
 
-/// A packed log's last records, up to `count` of them.
-pub(crate) async fn latest_packed(engine: &Engine, topic: Id, count: usize) -> Result<Vec<Logged>> {
+/// A packed log's last records, up to `count` of them. With `last`, they end at that offset.
+pub(crate) async fn latest_packed(
+    engine: &Engine,
+    topic: Id,
+    count: usize,
+    last: Option<u64>,
+) -> Result<Vec<Logged>> {
     const BYTES_MAX: usize = 4 << 20;
     let (log, mut found, mut bytes) = (engine.log_status(topic).await?, Vec::new(), 0);
-    for number in (log.first..log.end).rev() {
+    let end = last.map_or(log.end * RECORDS_MAX, |it| it + 1);
+    for number in (log.first..end.div_ceil(RECORDS_MAX)).rev() {
         let records = match read(
             engine,
             topic,
-            number * RECORDS_MAX..(number + 1) * RECORDS_MAX,
+            number * RECORDS_MAX..end.min((number + 1) * RECORDS_MAX),
             0,
         )
         .await

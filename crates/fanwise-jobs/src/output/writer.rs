@@ -100,6 +100,7 @@ impl Writer {
     /// Reaches the destination, however long that takes, and learns how far it is.
     pub async fn open(&mut self) -> Result<()> {
         while !self.is_open {
+            let _call = self.job.calling(self.subject());
             match timeout(self.timeout, self.read_progress()).await {
                 Ok(Ok(None)) => self.is_open = true,
                 Ok(Ok(Some(stored))) if stored.rows < self.progress.rows => {
@@ -214,6 +215,7 @@ impl Writer {
         limit: usize,
         dead_letters: &DeadLetters,
     ) -> Result<usize> {
+        let _call = self.job.calling(self.subject());
         let outcome = match timeout(self.timeout, self.output.write(self.progress, batch)).await {
             Ok(Ok(Written::Committed(progress))) => Ok(Ok(progress)),
             Ok(Ok(Written::Conflicts(conflicts))) => {

@@ -29,7 +29,7 @@ use crate::job::{Context, Job};
 use crate::output::LeaderFence;
 use crate::store::{Binding, Keys, RECORDS, Record, Revision, Skips, StoredRevision};
 use crate::{Connector, Error, ErrorReport, FilePart, Result, Source, Start, Status, reference};
-pub use trial::{Trial, TrialOutput, TrialReport};
+pub use trial::{Trial, TrialOutput, TrialPolicy, TrialReport};
 
 /// What a server gives its jobs.
 pub struct Options {
@@ -330,6 +330,12 @@ impl Jobs {
             .await
     }
 
+    /// If the job has failed on an event: the topic whose log holds it, and its message's offset there.
+    pub fn failed_at(&self, name: &str) -> Option<(Id, u64)> {
+        let (event, _) = self.0.find(name).ok()?.record().bad_event?;
+        Some((event.topic, event.position.offset))
+    }
+
     /// The definition as last applied. It holds no secret.
     pub fn source(&self, name: &str) -> Result<Source> {
         let job = self.0.find(name)?;
@@ -460,6 +466,7 @@ impl Shared {
                     is_started: false,
                     failure: None,
                     bad_event: None,
+                    written: <_>::default(),
                     created: now,
                     modified: now,
                 },

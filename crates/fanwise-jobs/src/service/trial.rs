@@ -6,16 +6,17 @@ use std::time::Duration;
 use fanwise_engine::{Engine, Logged};
 use fanwise_model::Id;
 use fanwise_sql::{
-    Outcome, Plan, References, Row, Run, TimePolicy, compile_partitioned, limits, same_name,
+    OnLate, Outcome, Plan, References, Row, Run, TimePolicy, compile_partitioned, limits,
+    parse_duration, same_name,
 };
-use serde::Serialize;
+use serde::{Deserialize, Serialize};
 
-use crate::Problem;
 use crate::definition::{explain, partitioned};
 use crate::input::{EventReader, kafka, log};
 use crate::job::Job;
 use crate::reference::{self, Table};
 use crate::store::Revision;
+use crate::{Problem, Tolerances};
 
 const ROWS_KEPT: usize = 200;
 const BYTES_KEPT: usize = 4 << 20;
@@ -29,19 +30,36 @@ pub struct Trial {
     job: Option<Revision>,
     /// The latest version of each table that the query joins with.
     tables: Vec<Arc<Table>>,
+    /// For a query with `TIMESTAMP BY`.
+    policy: TimePolicy,
 }
 
-#[derive(Debug, Default, Serialize)]
+#[derive(Debug, Default, Serialize, Deserialize)]
 pub struct TrialReport {
     pub outputs: Vec<TrialOutput>,
     pub dropped: u64,
     /// Why the first dropped event was dropped.
     pub first_drop: Option<String>,
+    /// Events that were beyond a tolerance, and were given a later time.
+    pub moved: u64,
+    /// Why the first of those was moved.
+    pub first_move: Option<String>,
+    /// `None` if the query has no `TIMESTAMP BY`.
+    pub time: Option<TrialPolicy>,
     /// What stopped the query early. The rows before that stand.
     pub failure: Option<String>,
 }
 
-#[derive(Debug, Default, Serialize)]
+/// The tolerances that a trial ran with.
+#[derive(Debug, Serialize, Deserialize)]
+pub struct TrialPolicy {
+    pub late_ms: u64,
+    pub out_of_order_ms: u64,
+    /// Whether an event beyond them is dropped rather than moved.
+    pub drops: bool,
+}
+
+#[derive(Debug, Default, Serialize, Deserialize)]
 pub struct TrialOutput {
     pub name: String,
     /// The first of them.
@@ -65,11 +83,31 @@ impl Trial {
             inputs.unwrap_or_default(),
         )
         .map_err(|error| Problem::at(error.line, explain(&error)))?;
+        // With no tolerances to go by, it takes the widest that a job can have.
+        let late = Duration::from_secs(limits::LATE_DAYS * 86_400);
+        let widest = TimePolicy {
+            late,
+            out_of_order: late,
+            ..TimePolicy::default()
+        };
+        let timed = job.iter().find(|it| it.definition.plan.uses_timestamp_by());
+        let policy = timed.map_or(widest, |it| it.definition.policy);
         Ok(Self {
             plan,
             job,
+            policy,
             tables: Vec::new(),
         })
+    }
+
+    /// Has it run with the tolerances that a job's `[time]` section would give.
+    pub fn tolerating(mut self, time: &Tolerances) -> Result<Self, Problem> {
+        let read =
+            |key, text| parse_duration(text).map_err(|it| Problem::new(format!("{key}: {it}")));
+        self.policy.late = read("late", &time.late)?;
+        self.policy.out_of_order = read("out_of_order", &time.out_of_order)?;
+        self.policy.check().map_err(Problem::new)?;
+        Ok(self)
     }
 
     /// Loads those of the query's reference tables that the job has.
@@ -89,14 +127,16 @@ impl Trial {
         Ok(self)
     }
 
-    /// The last events of a Kafka input's log, up to `count`. `None` for any other log, which is read as a topic's.
+    /// The last events of a Kafka input's log, up to `count`, or those that end at the offset `last`.
+    /// `None` for any other log, which is read as a topic's.
     pub async fn kafka_sample(
         engine: &Engine,
         topic: Id,
         count: usize,
+        last: Option<u64>,
     ) -> crate::Result<Option<Vec<Logged>>> {
         match kafka::is_packed(engine, topic) {
-            true => Ok(Some(log::latest_packed(engine, topic, count).await?)),
+            true => Ok(Some(log::latest_packed(engine, topic, count, last).await?)),
             false => Ok(None),
         }
     }
@@ -121,18 +161,10 @@ impl Trial {
     }
 
     fn start(&self) -> Result<Run, Problem> {
-        // With no tolerances to go by, every event keeps the time that it states.
-        let late = Duration::from_secs(limits::LATE_DAYS * 86_400);
-        let lenient = TimePolicy {
-            late,
-            out_of_order: late,
-            ..TimePolicy::default()
-        };
         let definition = self.job.as_ref().map(|it| &it.definition);
-        let policy = match definition.filter(|it| it.plan.uses_timestamp_by()) {
-            _ if !self.plan.uses_timestamp_by() => TimePolicy::default(),
-            Some(definition) => definition.policy,
-            None => lenient,
+        let policy = match self.plan.uses_timestamp_by() {
+            true => self.policy,
+            false => TimePolicy::default(),
         };
         // The query's start then names any table that the job lacks.
         let references =
@@ -177,9 +209,16 @@ impl Trial {
                 let reader = EventReader::new(engine, &self.plan, input, is_text);
                 for part in reader.parts(logged) {
                     let outcome = reader.lend(logged, &part, |it| run.push(it, &mut sink));
-                    if let Outcome::Dropped(fault) = outcome.map_err(|it| it.to_string())? {
-                        report.dropped += 1;
-                        report.first_drop.get_or_insert_with(|| fault.to_string());
+                    match outcome.map_err(|it| it.to_string())? {
+                        Outcome::Accepted => {}
+                        Outcome::Adjusted(fault) => {
+                            report.moved += 1;
+                            report.first_move.get_or_insert_with(|| fault.to_string());
+                        }
+                        Outcome::Dropped(fault) => {
+                            report.dropped += 1;
+                            report.first_drop.get_or_insert_with(|| fault.to_string());
+                        }
                     }
                     if run.counters().rows > ROWS_MAX {
                         return Err(format!("the trial was stopped after {ROWS_MAX} rows"));
@@ -192,6 +231,11 @@ impl Trial {
         Ok(TrialReport {
             outputs,
             failure,
+            time: self.plan.uses_timestamp_by().then_some(TrialPolicy {
+                late_ms: self.policy.late.as_millis() as u64,
+                out_of_order_ms: self.policy.out_of_order.as_millis() as u64,
+                drops: self.policy.on_late == OnLate::Drop,
+            }),
             ..report
         })
     }

@@ -58,8 +58,19 @@ pub(crate) struct Record {
     /// The event that caused the failure, if it can be skipped, and the reason for its dead letter.
     #[serde(default)]
     pub bad_event: Option<(BadEvent, String)>,
+    /// As of its last stop or failure.
+    #[serde(default)]
+    pub written: Written,
     pub created: Time,
     pub modified: Time,
+}
+
+/// What a run's outputs have confirmed, which may be more than its checkpoint counts. Only a status reads it.
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+pub(crate) struct Written {
+    pub run: String,
+    /// Each output's rows, and the duplicates among them.
+    pub outputs: BTreeMap<String, (u64, u64)>,
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]

@@ -54,7 +54,10 @@ fn compare(seed: u64, mut disturb: impl FnMut(&mut World, &mut fastrand::Rng, &s
         "seed {seed}: {:?}",
         world.status("rough")
     );
-    let (rough, calm) = (world.status("rough"), world.status("calm"));
+    let (mut rough, calm) = (world.status("rough"), world.status("calm"));
+    for output in &mut rough.outputs {
+        output.place = output.place.replace("rough", "calm");
+    }
     assert_eq!(
         (rough.counts, rough.outputs),
         (calm.counts, calm.outputs),

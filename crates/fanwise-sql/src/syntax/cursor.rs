@@ -121,6 +121,9 @@ impl<'q> Parser<'q> {
             Token::Symbol("-") => {
                 problem.help("write a name that has a hyphen in brackets: [my-input]")
             }
+            Token::Symbol(".") => {
+                problem.help("write a name that has a dot in brackets: [prices.fifo]")
+            }
             // A misspelled keyword is often taken for an alias, and the word after it is the surprise.
             _ => problem
                 .suggest(before, MISSPELLED)

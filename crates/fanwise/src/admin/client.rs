@@ -119,11 +119,20 @@ impl Client {
             .await
     }
 
+    pub async fn patch<T: DeserializeOwned>(
+        &self,
+        steps: &[&str],
+        body: &impl Serialize,
+    ) -> Result<T> {
+        self.send(self.request(Method::PATCH, steps).json(body))
+            .await
+    }
+
     pub async fn delete<T: DeserializeOwned>(&self, steps: &[&str]) -> Result<T> {
         self.send(self.request(Method::DELETE, steps)).await
     }
 
-    /// As [`Client::post`] or [`Client::delete`], for a command on a job that may be forced.
+    /// As [`Client::post`] or [`Client::delete`], for a command that may be forced.
     pub async fn force<T: DeserializeOwned>(
         &self,
         method: Method,

@@ -84,7 +84,7 @@ fn subscriptions(subscriptions: &[Subscription], topic_names: &HashMap<String, S
         [
             it.name.clone(),
             topic_names.get(&it.topic).unwrap_or(&it.topic).clone(),
-            if it.live { "live" } else { "paused" }.into(),
+            it.state.to_string(),
             filter.lines().map(str::trim).collect::<Vec<_>>().join(" "),
         ]
     };

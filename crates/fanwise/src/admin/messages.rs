@@ -17,7 +17,7 @@ pub struct PeekOptions {
     /// The queue's name, ARN or OCID
     queue: String,
 
-    /// Only messages with this in their body, attributes or group, in any letter case, or with this id
+    /// Only messages with this in their body, attributes, group, subject or deduplication id, or at the start of their id
     #[arg(long, short, value_name = "TEXT")]
     search: Option<String>,
 

@@ -2,19 +2,25 @@
 
 mod client;
 mod config;
+mod configure;
+mod history;
 mod ls;
 mod messages;
 pub mod output;
 mod publish;
 mod redrive;
+mod selection;
 mod status;
 mod transfer;
 mod why;
 
-use anyhow::Result;
+use std::collections::BTreeMap;
+
+use anyhow::{Result, ensure};
 use fanwise_admin::api::{Empty, QueueDetails, Refusal, TopicDetails};
 
 pub use self::client::{Client, Connection, exit_code};
+pub use self::history::points as history_table;
 pub use self::ls::jobs as job_table;
 
 #[derive(clap::Subcommand)]
@@ -23,6 +29,15 @@ pub enum Command {
     Status(Shared<status::Options>),
     /// List topics, subscriptions, queues and jobs, with their depths
     Ls(Shared<ls::Options>),
+    /// Create, show, change or delete an SNS topic or an OCI queue
+    #[command(subcommand)]
+    Topic(configure::Topic),
+    /// Create, show, change or delete an SQS queue
+    #[command(subcommand)]
+    Queue(configure::Queue),
+    /// Create, show, change or delete a subscription or a consumer group, with its filter
+    #[command(subcommand)]
+    Subscription(configure::Subscription),
     /// Publish a message to a topic, or send it to a queue
     Publish(Shared<publish::Options>),
     /// Show or search a queue's messages without receiving them
@@ -31,6 +46,11 @@ pub enum Command {
     Tail(Shared<messages::TailOptions>),
     /// Explain why a queue, or one of its groups, is not moving
     Why(Shared<why::Options>),
+    /// Show the last hour of a topic or queue: depth, age and rates
+    History(Shared<Target>),
+    /// Delete, release or move one message, or all that a search finds
+    #[command(subcommand)]
+    Message(selection::Command),
     /// Move a dead-letter queue's messages back
     Redrive(Shared<redrive::Options>),
     /// Print a queue's messages, or a topic's archive, as JSON Lines, without taking them
@@ -72,6 +92,11 @@ pub fn run(command: Command) -> Result<()> {
         Command::Reload(it) => it.run(config::reload),
         Command::Config(config::Command::Check(it)) => it.run(config::check),
         Command::Ls(it) => it.run(ls::run),
+        Command::Topic(it) => it.run(),
+        Command::Queue(it) => it.run(),
+        Command::Subscription(it) => it.run(),
+        Command::History(it) => it.run(history::run),
+        Command::Message(it) => it.run(),
         Command::Publish(it) => it.run(publish::run),
         Command::Peek(it) => it.run(messages::peek),
         Command::Tail(it) => it.run(messages::tail),
@@ -83,6 +108,16 @@ pub fn run(command: Command) -> Result<()> {
             it.run(async |client| client.post(&["reset"], &Empty {}).await.map(|Empty {}| ()))
         }
     }
+}
+
+/// Refuses a name that is given twice, since one of its values would be lost.
+fn distinct<T>(kind: &str, pairs: Vec<(String, T)>) -> Result<BTreeMap<String, T>> {
+    let mut all = BTreeMap::new();
+    for (name, value) in pairs {
+        ensure!(!all.contains_key(&name), "the {kind} {name} is given twice");
+        all.insert(name, value);
+    }
+    Ok(all)
 }
 
 /// A topic or a queue.

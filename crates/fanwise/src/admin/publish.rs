@@ -7,7 +7,7 @@ use fanwise_admin::api::{Draft, Match, Matches, Published};
 use serde_json::value::{RawValue, to_raw_value};
 
 use super::output::{progress, say, say_json, table};
-use super::{Client, Target};
+use super::{Client, Target, distinct};
 
 /// Above what any API takes, so that the server names its own limit.
 const BODY_BYTES_MAX: u64 = 2 << 20;
@@ -79,7 +79,7 @@ pub async fn run(client: &Client, options: Options, json: bool) -> Result<()> {
         &target.name,
         if dry_run { "match" } else { "messages" },
     ];
-    let attributes = attributes.into_iter().collect();
+    let attributes = distinct("attribute", attributes)?;
     let mut draft = Draft {
         body: String::new(),
         attributes,
@@ -101,6 +101,11 @@ pub async fn run(client: &Client, options: Options, json: bool) -> Result<()> {
         return print_matches(&client.post(&steps, &draft).await?, json);
     }
     let answer: Published = client.post(&steps, &draft).await?;
+    if answer.duplicate {
+        eprintln!(
+            "discarded as a duplicate: a message with this deduplication id came in the last five minutes"
+        );
+    }
     Ok(if json {
         say_json(&answer)
     } else {

@@ -43,7 +43,15 @@ pub async fn run(client: &Client, options: Options, json: bool) -> Result<()> {
         true => client.delete(&steps).await?,
         false => client.post(&steps, &request).await?,
     };
-    let moved = |task: &Redrive| format!("{} of {} messages moved", task.moved, task.total);
+    let moved = |task: &Redrive| {
+        let note = task.note.as_ref().map(|it| format!("; {it}"));
+        format!(
+            "{} of {} messages moved{}",
+            task.moved,
+            task.total,
+            note.unwrap_or_default()
+        )
+    };
     while task.status == RedriveStatus::Running && !options.no_wait {
         progress(moved(&task));
         tokio::time::sleep(PAUSE).await;

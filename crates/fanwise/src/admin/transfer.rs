@@ -63,7 +63,10 @@ pub async fn import(client: &Client, options: ImportOptions, json: bool) -> Resu
     outcome?;
     let imported = importer.imported;
     Ok(match json {
-        true => say_json(&Imported { imported }),
+        true => say_json(&Imported {
+            imported,
+            duplicates: 0,
+        }),
         false => say(format_args!("imported {imported} messages")),
     }?)
 }

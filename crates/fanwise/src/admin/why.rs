@@ -18,11 +18,16 @@ pub struct Options {
     /// The most blocked groups to show; those received most often come first
     #[arg(long, short = 'n', value_name = "COUNT", default_value = "5")]
     limit: u8,
+
+    /// How many blocked groups to pass over first
+    #[arg(long, value_name = "COUNT", default_value = "0")]
+    offset: usize,
 }
 
 pub async fn run(client: &Client, options: Options, json: bool) -> Result<()> {
     let query = Why {
         group: options.group,
+        offset: options.offset,
         limit: Some(options.limit.into()),
     };
     let answer: Diagnosis = client

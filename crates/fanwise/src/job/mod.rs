@@ -1,5 +1,6 @@
 //! `fanwise job`: manages a running server's jobs through its admin API.
 
+mod draft;
 mod report;
 
 use std::path::PathBuf;
@@ -12,7 +13,7 @@ use reqwest::Method;
 use serde_json::to_string_pretty;
 
 use crate::admin::output::say;
-use crate::admin::{Client, Connection, job_table};
+use crate::admin::{Client, Connection, history_table, job_table};
 
 #[derive(clap::Args)]
 pub struct Options {
@@ -37,6 +38,37 @@ enum Command {
     Check {
         /// The job's TOML file
         file: PathBuf,
+    },
+    /// Try a query on the latest messages of its inputs, and print its rows; nothing is taken or written
+    Try {
+        #[command(flatten)]
+        query: draft::Query,
+        /// Use this job's inputs, functions, reference data and tolerances
+        #[arg(long, value_name = "NAME", value_parser = job_name)]
+        job: Option<String>,
+    },
+    /// Print a job's file for a query, to edit and apply
+    Draft {
+        /// The job's name
+        #[arg(value_parser = job_name)]
+        name: String,
+        #[command(flatten)]
+        query: draft::Query,
+    },
+    /// Save a job's file as last applied, and the files that it names
+    Export {
+        /// The job's name
+        #[arg(value_parser = job_name)]
+        name: String,
+        /// The folder to save to
+        #[arg(long, value_name = "DIR", default_value = ".")]
+        to: PathBuf,
+    },
+    /// Show a job's last hour: backlog, watermark delay and rates
+    History {
+        /// The job's name
+        #[arg(value_parser = job_name)]
+        name: String,
     },
     /// Start a job
     Start {
@@ -101,7 +133,10 @@ pub fn run(
         connection,
     }: Options,
 ) -> Result<()> {
-    connection.run(async |client| Ok(say(execute(command, client).await?)?))
+    connection.run(async |client| match execute(command, client).await? {
+        text if text.is_empty() => Ok(()),
+        text => Ok(say(text)?),
+    })
 }
 
 async fn execute(command: Command, client: &Client) -> Result<String> {
@@ -138,6 +173,10 @@ async fn execute(command: Command, client: &Client) -> Result<String> {
                 Effect::Unchanged => format!("job {} unchanged", job.name),
             }
         }
+        Command::Try { query, job } => query.try_out(client, job).await.map(|()| String::new())?,
+        Command::Draft { name, query } => query.draft(client, name).await?,
+        Command::Export { name, to } => draft::export(client, &name, &to).await?,
+        Command::History { name } => history_table(&client.get(&["jobs", &name, "history"]).await?),
         Command::Start { name, from } => {
             let job: Status = client
                 .post(&["jobs", &name, "start"], &StartJob { from: Some(from) })

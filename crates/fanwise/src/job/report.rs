@@ -63,6 +63,7 @@ pub fn status(job: &Status) -> String {
     for OutputStatus {
         name,
         kind,
+        place,
         written,
         duplicates,
         conflicts,
@@ -71,7 +72,7 @@ pub fn status(job: &Status) -> String {
         ..
     } in &job.outputs
     {
-        lines.push(("output", format!("{name}: {kind}, {written} written, {pending} pending, {duplicates} duplicates, {conflicts} conflicts, {dropped} dropped")));
+        lines.push(("output", format!("{name}: {kind}, {written} written, {pending} pending, {duplicates} duplicates, {conflicts} conflicts, {dropped} dropped; {place}")));
     }
     lines.extend(job.notice.clone().map(|it| ("notice", it)));
     lines.extend(

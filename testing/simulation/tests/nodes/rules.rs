@@ -6,7 +6,8 @@ use std::ops::ControlFlow;
 use fanwise_engine::Transaction;
 use fanwise_engine::cluster::ShardId;
 use fanwise_model::{
-    Archive, Change, DeadLetter, DeadLetterMoment, Error, MoveRequest, MoveStatus, Note, Queue,
+    Archive, Change, DeadLetter, DeadLetterMoment, Error, Intervention, MessageChange, MoveRequest,
+    MoveStatus, Note, Queue, Skipped,
 };
 use fanwise_sim::memory::Faults;
 use fanwise_store::{Batch, Table};
@@ -252,6 +253,42 @@ async fn dead_letters_cross_shards_and_move_back_at_the_given_rate() {
         assert_eq!((task.status, task.moved), (MoveStatus::Completed, 80));
         assert_delivered(&empty(b, source).await, &two_rounds());
     }
+}
+
+#[tokio::test(start_paused = true)]
+async fn an_operator_moves_messages_across_shards_in_their_groups_order() {
+    let nodes = Nodes::three(9).await;
+    let [a, b, c] = nodes.first_three();
+    let (source, target) = (queue(a, "x", BY_GROUP).await, queue(a, "y", FIFO).await);
+    a.send(source, &two_rounds()).await.unwrap();
+    let held = b.receive(Receive::new(source, 1)).await.unwrap();
+    let all = c.peek(source, 0, 100).await.unwrap();
+    let positions = Vec::from_iter(all.iter().map(|it| it.entry.receipt.position));
+    let mut moving = Intervention {
+        change: MessageChange::Move(Some("y".into())),
+        takes_in_flight: false,
+    };
+    let outcomes = c.intervene(source, &positions, &moving).await.unwrap();
+    let skipped = all
+        .iter()
+        .zip(outcomes)
+        .filter_map(|(it, outcome)| Some((&it.entry.group, outcome.err()?)));
+    let group = &held[0].entry.group;
+    assert_eq!(
+        Vec::from_iter(skipped),
+        [(group, Skipped::InFlight), (group, Skipped::NotFirst)]
+    );
+    moving.takes_in_flight = true;
+    let outcomes = a.intervene(source, &positions, &moving).await.unwrap();
+    assert_eq!(
+        outcomes
+            .iter()
+            .filter(|it| **it == Err(Skipped::Gone))
+            .count(),
+        78
+    );
+    seconds(1).await;
+    assert_delivered(&empty(b, target).await, &two_rounds());
 }
 
 #[tokio::test(start_paused = true)]

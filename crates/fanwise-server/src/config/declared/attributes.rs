@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 use std::ops::Range;
 
 use anyhow::{Error, Result};
-use fanwise_aws::{Call, Code, Strings, build_arn, is_account, is_region};
+use fanwise_aws::{Code, Strings, build_arn, is_account, is_region};
 use toml::Value;
 
 use super::{Name, Reconciler, place_of_refusal, unavailable};
@@ -48,15 +48,6 @@ impl Reconciler<'_> {
             given(ACCOUNT).unwrap_or(own.account),
         );
         build_arn(service, region, account, name)
-    }
-
-    /// A call by the owner of this ARN, in its region.
-    pub fn call_as<'a>(&'a self, arn: &'a str) -> Call<'a> {
-        let (mut call, mut parts) = (self.aws.own_call(), arn.split(':').skip(3));
-        if let Some((region, account)) = parts.next().zip(parts.next()) {
-            (call.caller.region, call.caller.account) = (region, account);
-        }
-        call
     }
 
     /// Refuses a topic or queue whose `region` or `account` could not stand in an ARN.

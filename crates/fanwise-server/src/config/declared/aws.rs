@@ -56,7 +56,7 @@ impl Reconciler<'_> {
 
     async fn declare_topic(&self, name: &Name, entry: &Entry) -> Result<()> {
         let arn = self.arn("sns", name.get_ref());
-        let call = self.call_as(&arn);
+        let call = self.aws.call_as_owner(&arn);
         let mut attributes = self.attributes(entry, &[REGION, ACCOUNT, TAGS])?;
         let kind = self.kind(name, entry, &mut attributes, "FifoTopic")?;
         let create = |attributes: Strings| {
@@ -132,7 +132,7 @@ impl Reconciler<'_> {
 
     async fn declare_queue(&self, name: &Name, entry: &Entry, others: &[&str]) -> Result<()> {
         let (queue_name, arn) = (name.get_ref(), self.arn("sqs", name.get_ref()));
-        let call = self.call_as(&arn);
+        let call = self.aws.call_as_owner(&arn);
         let mut attributes = self.attributes(entry, others)?;
         let kind = self.kind(name, entry, &mut attributes, "FifoQueue")?;
         attributes.extend(kind);

@@ -6,8 +6,8 @@ use std::ops::Range;
 use anyhow::{Error, Result};
 use fanwise_admin::api::Change;
 use fanwise_oci::{
-    Capability, CapabilityDetails, Code, Group, GroupDetails, GroupQuery, Paging, Queue,
-    QueueDetails, QueueQuery, Sorting, TagDetails, Tags,
+    COMPARTMENT_DEFAULT, Capability, CapabilityDetails, Code, Group, GroupDetails, GroupQuery,
+    Paging, Queue, QueueDetails, QueueQuery, Sorting, TagDetails, Tags,
 };
 use serde::Deserialize;
 use toml::Spanned;
@@ -15,8 +15,6 @@ use toml::Spanned;
 use super::{Name, Reconciler, place_of_refusal, unavailable};
 
 pub type Section = BTreeMap<Name, QueueEntry>;
-
-const COMPARTMENT_DEFAULT: &str = "ocid1.compartment.oc1..local";
 
 type Setting<T> = Option<Spanned<T>>;
 type Places = Vec<(&'static str, Option<Range<usize>>)>;

@@ -111,7 +111,7 @@ impl Reconciler<'_> {
             };
             let ended = self
                 .aws
-                .unsubscribe(&self.call_as(&subscription.meta.key), input)
+                .unsubscribe(&self.aws.call_as_owner(&subscription.meta.key), input)
                 .await;
             ended.map_err(unavailable)?;
             self.report(Change::new(name, effect));
@@ -177,7 +177,7 @@ impl Reconciler<'_> {
             return Err(self.mistake(place, "ReplayPolicy starts a replay, which no restart should do; set it with SetSubscriptionAttributes"));
         }
         let (call, attributes) = (
-            self.call_as(&ends.topic_arn),
+            self.aws.call_as_owner(&ends.topic_arn),
             self.attributes(entry, &OWN_KEYS)?,
         );
         let subscribe = |attributes| {

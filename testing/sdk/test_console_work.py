@@ -1,0 +1,482 @@
+"""Everyday work in the web console, on one server and on a cluster. Each test has names of its own."""
+
+import json
+import re
+
+import pytest
+from console_user import TOKYO, Admin, browser, figure, fill, go, lose_answer, press, sees, submit, visit
+from handlers import serving
+from job_user import eventually
+from playwright.sync_api import expect
+
+__all__ = ["browser", "visit"]
+
+PHONE = {"viewport": {"width": 375, "height": 700}}
+
+
+@pytest.fixture
+def admin(deployment):
+    return Admin(deployment)
+
+
+@pytest.fixture
+def open_at(deployment, visit):
+    return lambda address, **options: visit(deployment.endpoint, address, **options)
+
+
+@pytest.fixture
+def receive(deployment):
+    sqs = deployment.client("sqs")
+
+    def take(queue, count=1):
+        answer = sqs.receive_message(QueueUrl=queue, VisibilityTimeout=600, MaxNumberOfMessages=count)
+        return [it["Body"] for it in answer.get("Messages", [])]
+
+    return take
+
+
+def search(page, text):
+    fill(page, {"Search bodies": text})
+    page.keyboard.press("Enter")
+
+
+def run_query(page, query):
+    fill(page, {"Query": query})
+    page.keyboard.press("Control+Enter")
+
+
+def test_queues_topics_and_filters_are_created_edited_and_deleted(admin, open_at):
+    page = open_at("queues/life.fifo")
+    submit(page, "Create it", {"Dead-letter queue": "life-dead", "Visibility": "99999"}, "Create")
+    expect(page.get_by_label("Visibility")).to_have_attribute("aria-invalid", "true")
+    page.reload()
+    submit(page, "Create it", {"Visibility": "45"}, "Create")
+    sees(page, "After 5 receives to life-dead.fifo")
+    submit(page, "Edit", {"Retention": "3600"}, "Save")
+    sees(page, "Retention 1h")
+    sees(page, "Visibility 45s")
+
+    go(page, "topics/lives.fifo")
+    sees(page, "There is no topic lives.fifo")
+    admin.topic("lives.fifo")
+    submit(
+        page, "Add a subscription", {re.compile("^Queue"): "life.fifo", "Filter policy": '{"a": 1}'}, "Add"
+    )
+    expect(page.get_by_label("Filter policy")).to_have_attribute("aria-invalid", "true")
+    fill(page, {"Filter policy": '{"a": [1]}'})
+    press(page, "button", "Add")
+    sees(page, "Added the subscription.")
+    press(page, "button", "Edit life.fifo")
+    page.get_by_label("The filter reads").select_option("MessageBody")
+    fill(page, {"Filter policy": '{"a": {"b": [1]}}'})
+    press(page, "button", "Save")
+    sees(page, '{"a": {"b": [1]}} on the body')
+    submit(page, "Delete life.fifo", {}, "Delete")
+    sees(page, "No subscriptions yet")
+    submit(page, "Delete", {}, "Delete")
+    sees(page, "Deleted lives.fifo.")
+
+    admin.send("queues life.fifo", ["m"], group="g")
+    go(page, "queues/life.fifo")
+    expect(figure(page, "Waiting")).to_have_text("1")
+    submit(page, "Delete", {}, "Delete with 1 message")
+    sees(page, "Deleted life.fifo.")
+    assert "life.fifo" not in [it["name"] for it in admin("overview")["queues"]]
+
+
+def test_consumer_groups_are_made_disabled_and_marked(admin, open_at):
+    page = open_at("topics")
+    press(page, "button", "Create a topic")
+    page.get_by_label("Type").select_option("oci")
+    fill(page, {"Name": "bills"})
+    press(page, "button", "Create")
+    sees(page, "Created bills.")
+    submit(page, "Add a consumer group", {"Name": "north", "Filter expression": ':shop = "north"'}, "Add")
+    sees(page, "Added the consumer group.")
+    press(page, "button", "Edit bills")
+    page.get_by_label("Enabled").uncheck()
+    press(page, "button", "Save")
+    sees(page, "Saved the consumer group.")
+    fill(page, {"Body": "x"})
+    press(page, "button", "Test filters")
+    sees(page, "The consumer group is disabled.")
+
+    admin.send("topics bills", ["m"] * 7)
+    go(page, "")
+    expect(page.get_by_role("region", name="bills")).to_contain_text(re.compile("7 dropped.*disabled"))
+    go(page, "queues")
+    row = page.get_by_role("row").filter(has=page.get_by_role("link", name="bills", exact=True))
+    expect(row).to_contain_text("disabled")
+    expect(row.locator("[data-title=Dropped]")).to_have_text("7")
+    press(page, "link", "bills/north-dlq")
+    submit(page, "Redrive", {"Move to": "bills"}, "Start moving")
+    expect(page.get_by_role("alert")).to_contain_text("is disabled, so no one would get the messages")
+
+
+@pytest.mark.parametrize("name", ["once", "once.fifo"])
+def test_a_second_click_or_a_retry_publishes_nothing_twice(admin, open_at, name):
+    admin.topic(name)
+    admin.subscribe(name, name)
+    page = open_at(f"topics/{name}")
+    fill(page, {"Body": "one", "Group": "g"})
+    page.get_by_role("button", name="Publish", exact=True).dblclick(delay=100)
+    sees(page, "Published to 1 of 1")
+    expect(page.get_by_role("button", name="Publish", exact=True)).to_be_disabled()
+
+    fill(page, {"Body": "two"})
+    lose_answer(page, "**/messages?*")
+    press(page, "button", "Publish")
+    sees(page, "It may have happened.")
+    page.reload()
+    press(page, "button", "Publish")
+    sees(page, "Published to 1 of 1")
+    assert admin.bodies(name) == ["one", "two"]
+    press(page, "button", "Publish again")
+    eventually(lambda: admin.bodies(name) == ["one", "two", "two"])
+
+
+def test_a_discarded_duplicate_is_not_called_published(admin, open_at):
+    admin.topic("twice.fifo")
+    admin.subscribe("twice.fifo", "twice.fifo")
+    page = open_at("")
+    for address, verb in [("topics/twice.fifo", "Publish"), ("queues/twice.fifo/send", "Send")]:
+        go(page, address)
+        expect(page.get_by_role("button", name=verb, exact=True)).to_be_visible()
+        fill(page, {"Body": verb, "Group": "g", "Deduplication id": verb})
+        press(page, "button", verb)
+        press(page, "button", f"{verb} again")
+        sees(page, "Discarded as a duplicate")
+        expect(page.get_by_text("reached", exact=True)).to_have_count(0)
+    assert admin.bodies("twice.fifo") == ["Publish", "Send"]
+
+
+def test_the_filter_test_refuses_what_publish_would_and_gives_the_real_reason(admin, open_at):
+    admin.topic("tested.fifo")
+    leaves = {"FilterPolicy": {"items": [{"exists": True}]}, "FilterPolicyScope": "MessageBody"}
+    admin.subscribe("tested.fifo", "leaves", **leaves)
+    page = open_at("topics/tested.fifo")
+    sees(page, "leaves")
+    admin.subscribe("tested.fifo", "seals", FilterPolicy={"seal": [{"exists": True}]})
+    sees(page, "seals")
+
+    def test(values, kind="String"):
+        fill(page, values)
+        page.get_by_label("Attribute type").first.select_option(kind)
+        press(page, "button", "Test filters")
+
+    alert = page.get_by_role("alert")
+    test({"Group": "g"})
+    expect(alert).to_contain_text("must not be empty")
+    test({"Body": '{"items": [{"sku": "a"}]}', "Group": ""})
+    expect(alert).to_contain_text("MessageGroupId")
+    test({"Group": "g", "Attribute name": "seal"})
+    expect(alert).to_contain_text("seal")
+    test({"Attribute value": "abc"}, "Number")
+    expect(alert).to_contain_text(re.compile("number", re.I))
+    test({"Attribute value": "AQI="}, "Binary")
+    expect(page.locator(".reason")).to_contain_text(["only the leaves", "Binary"])
+
+    press(page, "button", "Add an attribute")
+    page.keyboard.type("seal")
+    expect(page.locator(".reason")).to_have_count(0)
+    press(page, "button", "Publish")
+    expect(alert).to_contain_text('Two attributes are named "seal"')
+
+
+def test_a_subscriptions_dead_letters_are_shown_and_redriven(admin, open_at):
+    admin.topic("lost")
+    admin.queue("lost-letters")
+    admin.subscribe("lost", "lost-queue", RedrivePolicy={"deadLetterTargetArn": "lost-letters"})
+    admin("queues lost-queue", method="DELETE")
+    page = open_at("topics/lost")
+    fill(page, {"Body": "m"})
+    press(page, "button", "Publish")
+    sees(page, "The copy goes to the dead-letter queue lost-letters.")
+    go(page, "")
+    fill(page, {"Find by name": "lost-letters"})
+    expect(page.locator(".lane")).to_have_count(1)
+    expect(page.get_by_role("region", name="lost")).to_contain_text("1 dead letter")
+    go(page, "queues/lost-letters")
+    submit(page, "Redrive", {}, "Start moving")
+    expect(page.get_by_role("alert")).to_contain_text("lost-queue, which does not exist; create it")
+    admin.queue("lost-queue")
+    press(page, "button", "Start moving")
+    sees(page, "Redrive completed: 1 of 1 message moved")
+    assert admin.bodies("lost-queue") == ["m"]
+
+
+def test_a_poison_message_is_released_dead_lettered_redriven_and_deleted(admin, open_at, receive):
+    admin.queue("work.fifo", dead="work-dead.fifo")
+    admin.send("queues work.fifo", ["poison", "next"], group="g")
+    assert receive("work.fifo") == ["poison"]
+    page = open_at("blocked")
+    fill(page, {"Find a queue": "work.fifo"})
+    page.locator("summary").filter(has_text="poison").press("Enter")
+    submit(page, "Release", {}, "Release")
+    sees(page, "Released 1 message.")
+    sees(page, "can be received again now")
+    assert receive("work.fifo") == ["poison"]
+    sees(page, "A consumer holds its first message, received 2 times")
+
+    submit(page, "Dead-letter", {}, "Dead-letter")
+    sees(page, "1 is held by a consumer.")
+    assert receive("work.fifo") == []
+    press(page, "button", "Close")
+    press(page, "button", "Dead-letter")
+    page.get_by_label("Also if a consumer holds it").check()
+    press(page, "button", "Dead-letter")
+    sees(page, "Dead-lettered 1 message.")
+    assert receive("work.fifo") == ["next"]
+
+    go(page, "queues/work-dead.fifo")
+    page.locator(".message summary").press("Enter")
+    page.locator(".message").get_by_role("button", name="Redrive").press("Enter")
+    press(page, "button", "Redrive")
+    sees(page, "left the queue")
+    go(page, "queues/work.fifo")
+    page.locator("summary").filter(has_text="poison").press("Enter")
+    page.locator(".message").get_by_role("button", name="Delete").press("Enter")
+    press(page, "button", "Delete")
+    sees(page, "Deleted 1 message.")
+    assert (admin.bodies("work.fifo"), receive("work.fifo")) == (["next"], [])
+
+
+def test_a_queue_is_paged_searched_and_rid_of_all_that_is_found(admin, open_at):
+    admin.queue("deep")
+    page = open_at("queues/deep")
+    sees(page, "No messages")
+    admin.send("queues deep", [f'{{"order":{n},"who":"M\\u00fcller {n % 2}"}}' for n in range(47100, 47160)])
+    expect(page.locator(".message")).to_have_count(50)
+    expect(figure(page, "Waiting")).to_have_text("60")
+    press(page, "button", "Next page")
+    expect(page.locator(".message")).to_have_count(10)
+    press(page, "button", "Previous page")
+    expect(page.locator(".message")).to_have_count(50)
+    for text in [' "order": 47123 ', admin("queues deep messages")["messages"][7]["id"][:8]]:
+        search(page, text)
+        sees(page, "1 message among 60 searched")
+    search(page, "Müller 1")
+    sees(page, "30 messages among 60 searched")
+    go(page, "sql")
+    page.go_back()
+    page.reload()
+    sees(page, "30 messages among 60 searched")
+
+    press(page, "button", "Delete all found")
+    sees(page, "30 messages found.")
+    admin.send("queues deep", ["Müller 1, who came later"])
+    press(page, "button", "Delete")
+    sees(page, "Deleted 30 messages.")
+    sees(page, "1 message among 31 searched")
+
+
+def test_every_blocked_group_and_queue_can_be_reached(admin, open_at, receive):
+    for number in range(11):
+        admin.queue(f"held-{number}.fifo")
+        groups = range(25 if number == 0 else 1)
+        admin(
+            f"queues held-{number}.fifo import",
+            {"messages": [{"body": "m", "group": f"g{it}"} for it in groups]},
+        )
+        while receive(f"held-{number}.fifo", 10):
+            pass
+    page = open_at("blocked")
+    fill(page, {"Find a queue": "held-"})
+    sees(page, "1 to 10 of 11")
+    press(page, "link", "See all 25")
+    expect(page.locator(".groups > li")).to_have_count(20)
+    press(page, "button", "Next page")
+    expect(page.locator(".groups > li")).to_have_count(5)
+    page.locator(".message summary").first.press("Enter")
+    fill(page, {"Ask about one group": "nobody"})
+    sees(page, 'Group "nobody" holds no messages.')
+    expect(page.locator(".groups > li")).to_have_count(0)
+
+
+def test_a_redrive_says_why_it_waits_fails_or_falls_short(admin, open_at, receive):
+    admin.queue("source", dead="letters")
+    admin.send("queues letters", ["sent straight here"])
+    admin.send("queues source", ["a", "b"])
+    admin("queues source messages dead-letter", {"all": True})
+    page = open_at("queues/letters")
+    submit(page, "Redrive", {}, "Start moving")
+    sees(page, "Redrive failed: 2 of 3 messages moved")
+    page.reload()
+    sees(page, "name a destination")
+
+    admin("queues source?force=true", method="DELETE")
+    admin.queue("another")
+    assert receive("letters") == ["sent straight here"]
+    submit(page, "Redrive again", {"Move to": "another"}, "Start moving")
+    sees(page, "1 message in flight or delayed must become visible first")
+    submit(page, "Purge", {}, "Delete all messages")
+    expect(page.locator(".notice.warn").filter(has_text="0 of 1")).to_contain_text("such as a purge")
+
+
+def test_messages_are_exported_and_imported_once_each(admin, open_at, tmp_path):
+    admin.queue("out.fifo")
+    admin.queue("in.fifo")
+    attributes = {"price": {"type": "Number", "value": "12.50"}, "seal": {"type": "Binary", "value": "AAH/"}}
+    admin.send("queues out.fifo", [f'é\n"{n}"' for n in range(600)], group="g", attributes=attributes)
+    page = open_at("queues/out.fifo")
+    with page.expect_download() as download:
+        submit(page, "Export", {}, "Export")
+    lines, file = download.value.path().read_text().splitlines(), tmp_path / "messages.jsonl"
+
+    def import_file(lines):
+        file.write_text("\r\n".join(lines), encoding="utf-16")
+        page.get_by_label("File").set_input_files([])
+        page.get_by_label("File").set_input_files(file)
+        press(page, "button", "Import")
+
+    go(page, "queues/in.fifo")
+    expect(page.get_by_role("heading", level=1)).to_contain_text("in.fifo")
+    press(page, "button", "Import")
+    lose_answer(page, "**/import?*")
+    import_file(lines)
+    sees(page, "It may have happened.")
+    import_file([*lines[:550], '{"body": "no group"}', *lines[551:]])
+    expect(page.get_by_role("alert")).to_contain_text(re.compile("Line 551: .*550 messages went in"))
+    import_file(lines)
+    sees(page, "Imported 600 messages.")
+    assert admin.bodies("in.fifo") == admin.bodies("out.fifo")
+    assert admin("queues in.fifo messages")["messages"][0]["attributes"] == attributes
+
+
+def test_namesakes_are_told_apart_and_a_failing_endpoint_is_shown(admin, open_at):
+    admin.topic("hooks")
+    admin("queues", {"name": "twin", "region": "eu-west-1"})
+    admin.queue("twin")
+    with serving(lambda *_: 500) as url:
+        for path in "ab":
+            admin("topics hooks subscriptions", {"url": f"{url}/{path}"})
+        page = open_at("topics/hooks")
+        for path in "ab":
+            item = page.get_by_role("listitem").filter(has_text=f"{url}/{path}")
+            expect(item).to_contain_text(re.compile("unconfirmed.*The last post failed at .* answered 500"))
+        page.locator("#problems summary").press("Enter")
+        expect(page.locator("#problems").get_by_role("link", name="hooks")).to_have_count(2)
+        admin("topics hooks?force=true", method="DELETE")
+    go(page, "queues")
+    sees(page, "twin (eu-west-1)")
+    sees(page, "twin (us-east-1)")
+
+
+def test_a_trial_says_what_it_read_and_moved_and_why_it_is_wrong(admin, open_at):
+    admin.topic("readings.fifo")
+    page = open_at("sql/nope")
+    sees(page, "There is no job nope")
+    go(page, "sql")
+    alert = page.get_by_role("alert")
+    run_query(page, "SELECT n\nFROM readings.fifo")
+    expect(alert).to_contain_text(re.compile(r"Line 2.*in brackets", re.S))
+    run_query(page, "SELECT n FROM reading")
+    expect(alert).to_contain_text("did you mean [readings.fifo]?")
+    run_query(page, "SELECT n FROM [readings.fifo]")
+    sees(page, "for 15 minutes")
+
+    events = [{"at": "2020-03-02T09:00:01Z", "n": n, "pad": "x" * 8000} for n in range(1010)]
+    admin.send("topics readings.fifo", events, group="g")
+    window = "GROUP BY SessionWindow(minute, 5, 60)"
+    run_query(page, f"SELECT MIN(n) AS a, MAX(n) + 9007199254740000 AS b FROM [readings.fifo] {window}")
+    expect(page.get_by_role("cell")).to_have_text(["10", "9007199254741009"])
+    sees(
+        page,
+        re.compile("Read 1,000 messages of readings.fifo, which arrived from .* Earlier ones were left out"),
+    )
+    run_query(page, "SELECT pad FROM [readings.fifo] TIMESTAMP BY at WHERE n = 20")
+    sees(page, "1,000 events got a later time than stated")
+    sees(page, "Events may be 1h late and 10s out of order")
+    page.locator("td summary").press("Enter")
+    sees(page, "x" * 8000)
+
+
+def test_a_jobs_whole_life(admin, open_at):
+    admin.topic("sales")
+    page = open_at("sql", **TOKYO)
+    fill(page, {"Query": "SELECT CAST(n AS bigint) AS n FROM sales"})
+    submit(page, "Make it a job", {"Name": "totals"}, "Write the file")
+    file = page.get_by_label("The job's file")
+    text = re.sub(
+        r"\[outputs.*", '[outputs.output]\nkind = "queue"\nqueue = "sums"\n', file.input_value(), flags=re.S
+    )
+    file.fill(text)
+    press(page, "button", "Apply")
+    press(page, "button", "Create the queue sums")
+    sees(page, "Created the queue sums.")
+    press(page, "button", "Apply")
+    sees(page, "Created totals.")
+    admin.send("topics sales", [{"n": "many" if n == 99 else n} for n in range(1300)])
+    press(page, "button", "Start")
+    sees(page, "Failed at")
+
+    press(page, "link", "Correct the query")
+    sees(page, "They end with the event that failed the job.")
+    expect(page.get_by_role("alert")).to_contain_text("many")
+    fill(page, {"Query": "SELECT TRY_CAST(n AS bigint) AS tried FROM sales"})
+    page.go_back()
+    submit(page, "Skip this event", {}, "Skip and start")
+    expect(figure(page, "Rows written")).to_have_text("1,299")
+    page.go_forward()
+    page.reload()
+    press(page, "button", "Use in the job")
+    press(page, "button", "Apply")
+    expect(page.locator(".query")).to_contain_text("AS tried")
+    with page.expect_download() as download:
+        press(page, "button", "Download")
+    assert download.value.path().read_text() == text.replace(
+        "CAST(n AS bigint) AS n", "TRY_CAST(n AS bigint) AS tried"
+    )
+
+    page.get_by_role("button", name="Stop").dblclick(delay=300)
+    sees(page, "It is stopped.")
+    page.keyboard.press("Enter")
+    assert admin("jobs totals")["state"] == "stopped"
+    press(page, "button", "Start from…")
+    fill(page, {re.compile("^Time"): "2999-01-02 09:00"})
+    sees(page, re.compile("That is 2999-01-02 00:00:00 UTC, .* in the future"))
+    press(page, "button", "Start")
+    sees(page, "2999-01-02T00:00:00.000Z, a time in the future")
+    submit(page, "Delete", {}, "Delete")
+    sees(page, "Deleted totals.")
+
+
+def test_a_job_is_named_on_its_topic_and_its_page_follows_it(admin, open_at):
+    admin.queue("copies")
+    admin.job("copier", "SELECT 1 AS first FROM events", "kind = 'queue'\nqueue = 'copies'")
+    admin.send("topics copier", [{}] * 3)
+    page = open_at("topics")
+    row = page.get_by_role("row").filter(has_text="copier")
+    expect(row.locator("[data-title=Jobs]")).to_have_text("copier")
+    expect(row.locator("[data-title=Dropped]")).to_have_text("0")
+    go(page, "jobs/copier")
+    sees(page, "AS first")
+    admin("jobs", json.loads(json.dumps(admin("jobs copier source")).replace("first", "second")))
+    sees(page, "AS second")
+    admin("jobs copier", method="DELETE")
+    sees(page, "There is no job copier")
+    expect(page.get_by_role("button", name="Stop")).to_have_count(0)
+
+
+def test_long_names_fit_a_phone(admin, open_at):
+    name = "w" * 75 + ".fifo"
+    admin.topic(name)
+    admin.subscribe(name, name, FilterPolicy={"a" * 99: ["b" * 99]})
+    admin.send(f"queues {name}", ["m" * 999], group="g" * 128)
+    page = open_at("", **PHONE)
+    for address in ["", "topics", "queues", f"topics/{name}", f"queues/{name}", f"queues/{name}/send"]:
+        go(page, address)
+        sees(page, name)
+        boxes = page.locator("html, .scrolls")
+        assert boxes.evaluate_all("all => all.every(it => it.scrollWidth <= it.clientWidth)"), address
+
+
+def test_a_trial_reads_the_latest_of_a_queue_whichever_shards_hold_them(admin, open_at):
+    admin.queue("spread.fifo", DeduplicationScope="messageGroup")
+    admin.send("queues spread.fifo", [{"n": n} for n in range(1010)], group="g")
+    page = open_at("sql")
+    run_query(
+        page, "SELECT MIN(n) AS a, MAX(n) AS b FROM [spread.fifo] GROUP BY SessionWindow(minute, 5, 60)"
+    )
+    expect(page.get_by_role("cell")).to_have_text(["10", "1009"])
+    sees(page, "Earlier ones were left out")
