@@ -1,6 +1,6 @@
 //! What holds between any two operations of a broker. The checks read every entry, so only tests run them.
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::BTreeSet;
 
 use fanwise_model::Time;
 
@@ -50,20 +50,19 @@ impl Broker {
             .values()
             .map(|it| &it.backlog)
             .chain(self.discarded.values());
-        let mut uses = BTreeMap::new();
-        for number in backlogs
-            .flat_map(|it| it.numbers())
-            .chain(self.outbox.numbers())
-        {
-            *uses.entry(locate(number).0).or_default() += 1;
-        }
+        let numbers = backlogs.flat_map(|it| it.numbers());
+        let mut needed = Vec::from_iter(numbers.chain(self.outbox.numbers()));
+        let mut counted = Vec::from_iter(self.out.blocks.uses.iter());
+        needed.sort_unstable();
+        counted.sort_unstable();
         assert_eq!(
-            self.out.blocks.uses(),
-            uses,
-            "a block is kept exactly while an entry or a transfer needs it"
+            counted, needed,
+            "a message is kept exactly while an entry or a transfer needs it"
         );
         assert!(
-            uses.keys().all(|it| *it <= self.out.blocks.open),
+            needed
+                .iter()
+                .all(|it| locate(*it).0 <= self.out.blocks.open),
             "no block's number is given out twice"
         );
         assert!(

@@ -18,7 +18,7 @@
 //!
 //! | Tag | Rest of key | Value | Life |
 //! |---|---|---|---|
-//! | block | number | messages, each once whatever its fan-out | until its last entry is done |
+//! | block | number | messages, each once whatever its fan-out | rewritten as they finish, until the last has |
 //! | segment | topic, end offset | part of a topic's log | until trimmed |
 //! | blob | name | opaque | until removed |
 

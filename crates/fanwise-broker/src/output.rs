@@ -20,7 +20,7 @@ pub struct Write {
 #[derive(Debug, Default)]
 pub struct Commit {
     pub writes: Vec<Write>,
-    /// The blocks among those writes, by number, for a cache to follow.
+    /// The blocks among those writes, by number, for a cache to follow. It should forget those without a value.
     pub blocks: Vec<(u64, Option<Bytes>)>,
     pub size: usize,
 }
@@ -70,7 +70,7 @@ impl Output {
         self.blocks.add(arrived, payload, &mut self.commit)
     }
 
-    /// Lets go of one use of a message's block.
+    /// Lets go of one use of a message.
     pub fn release(&mut self, number: u64) {
         self.blocks.release(number, &mut self.commit);
     }

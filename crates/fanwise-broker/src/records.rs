@@ -1,4 +1,6 @@
 //! The value of a block or log segment: records one after another, then where each ends.
+//!
+//! In a compacted block, the place of a finished message holds no bytes.
 
 use bytes::Bytes;
 use fanwise_model::Time;
@@ -30,6 +32,11 @@ impl RecordsWriter {
         self.bytes.extend_from_slice(&record.arrived.to_le_bytes());
         self.bytes.extend_from_slice(record.payload);
         self.ends.push(self.bytes.len() as u32);
+    }
+
+    /// Leaves places empty, so that the next record gets this one.
+    pub fn skip_to(&mut self, place: usize) {
+        self.ends.resize(place, self.bytes.len() as u32);
     }
 
     /// Gives the value, sized exactly since it may be cached, and starts over.
@@ -70,6 +77,7 @@ impl<'a> Records<'a> {
         self.ends.len()
     }
 
+    /// `None` for a place that is empty or damaged.
     pub fn get(&self, place: usize) -> Option<Record<'a>> {
         let end_of = |place: usize| Some(u32::from_le_bytes(*self.ends.get(place)?) as usize);
         let start = if place == 0 { 0 } else { end_of(place - 1)? };

@@ -5,6 +5,7 @@ use hashbrown::HashMap;
 use serde::de::DeserializeOwned;
 
 use crate::backlog::Backlog;
+use crate::blocks::FIRST_CANDIDATE_MARK;
 use crate::layout::{FORMAT_VERSION, PLACE_BITS, last_number, reachable, split_id, tag};
 use crate::numbering::{block_after, id_after, number_after};
 use crate::output::Output;
@@ -83,6 +84,8 @@ impl Recovery {
         } = self;
         broker.out.journal.open = last_commit.unwrap_or(0) + 1;
         broker.wants_commit = last_commit.is_none();
+        broker.out.blocks.candidates.stored_first =
+            broker.marks.remove(FIRST_CANDIDATE_MARK).unwrap_or(0);
         let next_position = broker.next_position;
         broker.backlog_bytes = broker
             .queues

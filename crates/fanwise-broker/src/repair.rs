@@ -4,6 +4,7 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use fanwise_model::{Catalog, Change, Error, Id, Listing, LogStatus, Resource, Time};
 
+use crate::blocks::Uses;
 use crate::layout::{Key, last_number, locate, split_id, tag};
 use crate::records::Records;
 use crate::resources::is_log_wanted;
@@ -18,6 +19,8 @@ pub struct Repair {
     has_head: bool,
     last_commit: u64,
     blocks: BTreeSet<u64>,
+    /// The messages in those blocks. A lost deletion can bring back an entry whose message was compacted away.
+    messages: Uses,
     /// Each log's segments in order, with the offset at which each starts.
     segments: BTreeMap<Id, Vec<(u64, Segment)>>,
 }
@@ -32,6 +35,7 @@ impl Repair {
             has_head: false,
             last_commit: 0,
             blocks: BTreeSet::new(),
+            messages: Uses::default(),
             segments: BTreeMap::new(),
         }
     }
@@ -40,7 +44,7 @@ impl Repair {
     pub fn read(&mut self, key: &[u8], value: &[u8]) -> Result<(), Damage> {
         let number = last_number(key).unwrap_or(0);
         match key.first().copied() {
-            Some(tag::BLOCK) => drop(self.blocks.insert(number)),
+            Some(tag::BLOCK) => self.read_block(number, value),
             Some(tag::SEGMENT) => self
                 .read_segment(&key[1..], value)
                 .ok_or_else(|| Damage::Record(key.to_vec()))?,
@@ -54,6 +58,14 @@ impl Repair {
             }
         }
         Ok(())
+    }
+
+    fn read_block(&mut self, block: u64, value: &[u8]) {
+        self.blocks.insert(block);
+        if let Some(records) = Records::parse(value) {
+            let present = (0..records.count()).filter_map(|place| records.get(place));
+            present.for_each(|record| self.messages.add(record.number));
+        }
     }
 
     fn read_segment(&mut self, rest: &[u8], value: &[u8]) -> Option<()> {
@@ -91,7 +103,7 @@ impl Repair {
             .blocks
             .iter()
             .copied()
-            .filter(|it| !broker.is_block_used(*it))
+            .filter(|it| !broker.out.blocks.is_used(*it))
             .collect();
         if !unused.is_empty() {
             losses.push(format!(
@@ -106,7 +118,7 @@ impl Repair {
             while backlog.discard_page(&mut broker.out).is_some() {}
         }
         for queue in catalog.queues.iter() {
-            let lost = drop_bodiless(&mut broker, queue.meta.id, &self.blocks);
+            let lost = drop_bodiless(&mut broker, queue.meta.id, &self.messages);
             losses.extend(lost.map(|what| format!("queue {} has lost {what}", queue.meta.key)));
         }
         let mut topics: BTreeSet<Id> = self.segments.keys().copied().collect();
@@ -204,17 +216,15 @@ fn drop_strays(
     Ok(())
 }
 
-/// Removes a queue's entries whose block is lost.
-fn drop_bodiless(broker: &mut Broker, queue: Id, blocks: &BTreeSet<u64>) -> Option<String> {
+/// Removes a queue's entries whose message is lost.
+fn drop_bodiless(broker: &mut Broker, queue: Id, stored: &Uses) -> Option<String> {
     let (mut count, mut groups) = (0, BTreeSet::new());
     broker.alter(queue, |state, out| {
         let entries = state
             .backlog
             .positions_from(0)
             .map(|at| state.backlog.entry(at, &state.queue));
-        let lost: Vec<_> = entries
-            .filter(|it| !blocks.contains(&locate(it.number).0))
-            .collect();
+        let lost: Vec<_> = entries.filter(|it| !stored.contains(it.number)).collect();
         for entry in lost {
             count += 1;
             groups.extend(entry.group);

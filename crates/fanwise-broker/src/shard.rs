@@ -109,9 +109,9 @@ impl Broker {
             + 128 * self.outbox.transfers
     }
 
-    /// Whether some entry needs this block, which the store must then have.
-    pub fn is_block_used(&self, block: u64) -> bool {
-        self.out.blocks.is_used(block)
+    /// Whether some entry needs this message, which the store must then have.
+    pub fn is_message_used(&self, number: u64) -> bool {
+        self.out.blocks.uses.contains(number)
     }
 
     /// Whether a waiting receive of some queue should try again.
@@ -122,6 +122,11 @@ impl Broker {
     /// The queues where a waiting receive should try again.
     pub fn take_queues_to_poll(&mut self) -> BTreeSet<Id> {
         std::mem::take(&mut self.queues_to_poll)
+    }
+
+    /// The queue's groups that may have got an available message since the last call. `None` if the queue is gone.
+    pub fn take_groups_to_poll(&mut self, queue: Id) -> Option<impl Iterator<Item = &Arc<str>>> {
+        Some(self.queues.get_mut(&queue)?.backlog.take_newly_ready())
     }
 
     pub fn mark(&self, name: &str) -> Option<u64> {
@@ -196,7 +201,7 @@ impl Broker {
             ..
         } = &mut self.out;
         let number = journal.open;
-        blocks.close(commit);
+        blocks.seal(commit);
         self.dedup.seal(number, commit);
         self.logs.seal(commit);
         self.outbox.seal(commit);

@@ -69,6 +69,8 @@ pub struct Groups {
     first_turn: GroupRef,
     last_turn: GroupRef,
     ready: usize,
+    /// How often a group has joined the end of the list since [`Groups::take_newly_ready`].
+    joined: usize,
     name_bytes: usize,
 }
 
@@ -82,6 +84,7 @@ impl Default for Groups {
             first_turn: NO_GROUP,
             last_turn: NO_GROUP,
             ready: 0,
+            joined: 0,
             name_bytes: 0,
         }
     }
@@ -170,6 +173,7 @@ impl Groups {
         }
         if is_ready {
             self.ready += 1;
+            self.joined += 1;
             self.link(self.last_turn, at);
             self.link(at, NO_GROUP);
         } else {
@@ -180,10 +184,21 @@ impl Groups {
 
     /// Sends a ready group behind the others.
     pub fn end_turn(&mut self, at: GroupRef) {
-        if self[at].is_ready && self.last_turn != at {
+        if self[at].is_ready {
             self.set_ready(at, false);
             self.set_ready(at, true);
         }
+    }
+
+    /// The end of the list, as far back as any group that has joined it since the last call can be.
+    pub fn take_newly_ready(&mut self) -> impl Iterator<Item = &Group> {
+        let count = std::mem::take(&mut self.joined).min(self.ready);
+        let (groups, mut at) = (&*self, self.last_turn);
+        (0..count).map(move |_| {
+            let group = &groups[at];
+            at = group.previous_turn;
+            group
+        })
     }
 
     fn link(&mut self, before: GroupRef, after: GroupRef) {

@@ -1,5 +1,7 @@
 //! Receiving entries and settling them.
 
+use std::sync::Arc;
+
 use fanwise_model::{
     Accept, DeadLetterMoment, Entry, Millis, Receipt, Receive, Settled, Skipped, Time, Unsettled,
 };
@@ -47,6 +49,11 @@ impl Backlog {
         }
     }
 
+    /// Names every group that has become ready since the last call, and perhaps a few more.
+    pub fn take_newly_ready(&mut self) -> impl Iterator<Item = &Arc<str>> {
+        self.groups.take_newly_ready().map(|group| &group.name)
+    }
+
     /// Takes one entry from an unordered group, or as many as fit from a FIFO group.
     fn take_turn(&mut self, group: GroupRef, receiving: &mut Receiving, context: &mut Context) {
         let visibility = receiving
@@ -67,6 +74,7 @@ impl Backlog {
             if self.is_expired(&slot, context) || context.dead.len() >= SLICE {
                 // Clean-up is a slice behind. A waiting receive tries again after the next one.
                 self.wakes_polls = true;
+                self.groups.end_turn(group);
                 receiving.is_over = true;
             } else if context.is_spent(progress, DeadLetterMoment::NextReceive) {
                 receiving.bytes -= slot.size() as usize;

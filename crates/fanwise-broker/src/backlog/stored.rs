@@ -72,7 +72,7 @@ impl Backlog {
         let mut pages = std::mem::take(&mut self.pages);
         for (number, page) in pages.0.iter_mut().rev() {
             for (position, slot) in page.iter_mut_newest_first(*number) {
-                out.blocks.retain(slot.number());
+                out.blocks.restore(slot.number(), slot.size());
                 let progress = self.progress.get(&position).copied();
                 if self.file(position, slot.group, slot.enqueued(), progress) {
                     let group = &mut self.groups[slot.group];

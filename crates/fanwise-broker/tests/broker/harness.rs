@@ -182,6 +182,26 @@ impl Harness {
         String::from_utf8(record.payload.to_vec()).unwrap()
     }
 
+    /// Returns how many blocks were read.
+    pub fn compaction_round(&mut self) -> usize {
+        self.commit();
+        let (mut cursor, mut read) = (0, 0);
+        while let Some(blocks) = self.broker.blocks_to_compact(&mut cursor) {
+            read += blocks.len();
+            for block in blocks {
+                self.broker
+                    .compact_block(block, &self.store[&Key::block(block)]);
+            }
+        }
+        self.commit();
+        read
+    }
+
+    /// A block is read in the second round after it last lost a message.
+    pub fn compact(&mut self) -> usize {
+        self.compaction_round() + self.compaction_round()
+    }
+
     pub fn stored_blocks(&self) -> usize {
         self.store.keys().filter(|key| key.is_body()).count()
     }

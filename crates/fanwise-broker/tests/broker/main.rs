@@ -1,5 +1,6 @@
 //! The broker in virtual time, on a store that is only a map.
 
+mod compaction;
 mod harness;
 mod model;
 mod naive;

@@ -112,7 +112,8 @@ impl World {
     }
 
     fn commit(&mut self) {
-        self.real.commit();
+        // It commits too.
+        self.real.compaction_round();
         self.committed = self.model.clone();
         for queue in &self.model.queues {
             let bodies = self

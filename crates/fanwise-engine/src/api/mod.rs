@@ -69,7 +69,7 @@ impl Engine {
         Ok((Self::new(Router::Single(shard)), committer))
     }
 
-    /// After [`Engine::open`]: runs replays and trims logs until the engine stops.
+    /// After [`Engine::open`]: runs replays, trims logs and compacts blocks until the engine stops.
     pub async fn maintain(self) {
         if let Router::Single(shard) = &self.router {
             self.router.maintain(shard).await;

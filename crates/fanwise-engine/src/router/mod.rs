@@ -196,6 +196,7 @@ impl Router {
             () = shard.lifecycle().stopped() => {}
             () = self.send_transfers(shard), if self.node().is_some() => {}
             () = shard.store_time() => {}
+            _ = shard.compact_blocks() => {}
             () = as_leader => {}
         }
     }

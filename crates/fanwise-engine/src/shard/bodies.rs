@@ -90,15 +90,20 @@ impl Shard {
         let blocks = self.blocks_of(entries.iter().map(|it| it.number)).await?;
         let mut deliveries = Vec::with_capacity(entries.len());
         for entry in entries {
-            let (number, _) = locate(entry.number);
-            match blocks.get(number) {
-                Some(block) => deliveries.push(join(entry, block).ok_or_else(|| {
-                    self.fail(format!("the stored block {number} cannot be understood"))
-                })?),
-                None if self.0.core.lock().broker.is_block_used(number) => {
+            let (message, (number, _)) = (entry.number, locate(entry.number));
+            let block = blocks.get(number);
+            match block.and_then(|block| join(entry, block)) {
+                Some(delivery) => deliveries.push(delivery),
+                // Its block has been deleted or compacted since.
+                None if !self.0.core.lock().broker.is_message_used(message) => {}
+                None if block.is_none() => {
                     return Err(self.fail(format!("the store has lost block {number}")));
                 }
-                None => {}
+                None => {
+                    return Err(
+                        self.fail(format!("the stored block {number} cannot be understood"))
+                    );
+                }
             }
         }
         Ok(deliveries)

@@ -6,6 +6,7 @@
 mod bodies;
 mod catalog;
 mod committer;
+mod compact;
 mod consume;
 mod directory;
 mod inspect;

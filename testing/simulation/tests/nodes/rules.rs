@@ -6,8 +6,8 @@ use std::ops::ControlFlow;
 use fanwise_engine::Transaction;
 use fanwise_engine::cluster::ShardId;
 use fanwise_model::{
-    Archive, Change, DeadLetter, DeadLetterMoment, Error, Intervention, MessageChange, MoveRequest,
-    MoveStatus, Note, Queue, Skipped,
+    Archive, Change, DeadLetter, DeadLetterMoment, Error, FilterSource, Intervention,
+    MessageChange, MoveRequest, MoveStatus, Note, Queue, Skipped,
 };
 use fanwise_sim::memory::Faults;
 use fanwise_store::{Batch, Table};
@@ -514,4 +514,44 @@ async fn a_cluster_that_has_lost_its_latest_catalog_updates_gives_out_new_ids() 
     }
     seconds(10).await;
     assert!(queue(&restored.engines[0], "q0", FIFO).await > last);
+}
+
+#[tokio::test(start_paused = true)]
+async fn blocks_are_compacted_even_if_their_shard_has_changed_hands() {
+    let nodes = Nodes::three(1).await;
+    let engine = &nodes.engines[1];
+    let topic = topic(engine, "t", BY_GROUP, |_| ()).await;
+    let (fast, slow) = (
+        queue(engine, "fast", BY_GROUP).await,
+        queue(engine, "slow", BY_GROUP).await,
+    );
+    let filter = FilterSource::BodyPolicy(r#"{"audit": [true]}"#.into());
+    subscribe(engine, topic, "fast", |_| ()).await;
+    subscribe(engine, topic, "slow", |it| it.filter = Some(filter)).await;
+    let mut messages = two_rounds();
+    let (large, small) = messages.split_at_mut(40);
+    large.iter_mut().for_each(|it| it.body = "x".repeat(900));
+    small
+        .iter_mut()
+        .for_each(|it| it.body = r#"{"audit": true}"#.into());
+    engine.publish(topic, &messages).await.unwrap();
+    change(engine, Change::PurgeQueue(fast)).await;
+    seconds(1).await;
+    nodes.machines[0].kill();
+    seconds(30).await;
+
+    let mut stored = 0;
+    for shard in ShardId::all() {
+        let mut count = |_: &[u8], value: &[u8]| {
+            stored += value.len();
+            ControlFlow::Continue(())
+        };
+        nodes
+            .cluster
+            .store(shard)
+            .scan(Table::Bodies, &[], None, &mut count)
+            .unwrap();
+    }
+    assert!(stored < 40 * 80, "{stored}");
+    assert_delivered(&empty(engine, slow).await, &messages[40..]);
 }
