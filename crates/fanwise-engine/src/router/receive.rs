@@ -14,7 +14,7 @@ use fanwise_model::{Error, Id, Millis, Receive};
 use futures_util::future::{join_all, select_all, try_join_all};
 use parking_lot::Mutex;
 use serde::{Deserialize, Serialize};
-use tokio::sync::{Semaphore, mpsc};
+use tokio::sync::Semaphore;
 use tokio::time::{Instant, sleep, timeout_at};
 
 use super::Node;
@@ -280,22 +280,18 @@ impl Node {
         Ok(woke.is_ok() && self.membership.is_serving())
     }
 
-    /// Returns when a shard has a message for this receive, or has gone.
+    /// Returns when a shard has a message for this receive, or may have gone.
     pub(super) async fn watch_here(&self, shards: &[ShardId], request: &Receive) {
         let mut changes = self.membership.route_changes();
-        loop {
-            let (wake, mut woken) = mpsc::channel(1);
-            let is_watched = |id: &ShardId| {
-                self.membership
-                    .enter(*id)
-                    .is_some_and(|it| it.shard.watch(request, &wake))
-            };
-            if !shards.iter().all(is_watched) {
-                return;
-            }
+        let watch = |id: &ShardId| {
+            let shard = self.membership.enter(*id).map(|guard| guard.shard)?;
+            Some(Box::pin(async move { shard.watch(request).await }))
+        };
+        let watches: Option<Vec<_>> = shards.iter().map(watch).collect();
+        if let Some(watches) = watches.filter(|it| !it.is_empty()) {
             tokio::select! {
                 biased;
-                _ = woken.recv() => {}
+                _ = select_all(watches) => {}
                 _ = changes.changed() => {}
             }
         }

@@ -1,15 +1,26 @@
 //! Taking messages out of queues.
 
 use fanwise_model::{Entry, Error, Id, Receive, Time};
-use tokio::sync::{mpsc, oneshot};
 
+use super::polls::{Answer, Slot};
 use super::{Delivery, Shard, Unsynced};
 use crate::Result;
 use crate::lifecycle::Phase;
 
 enum Attempt {
     Answered(Unsynced<Vec<Entry>>),
-    Parked(oneshot::Receiver<Result<Vec<Entry>>>),
+    Parked((Slot, Answer)),
+}
+
+/// Takes a poll out of the shard if its caller stops waiting.
+struct Waiting<'a>(&'a Shard, Option<Slot>);
+
+impl Drop for Waiting<'_> {
+    fn drop(&mut self) {
+        if let Some(slot) = &self.1 {
+            self.0.0.core.lock().polls.unpark(slot);
+        }
+    }
 }
 
 impl Shard {
@@ -19,7 +30,7 @@ impl Shard {
         loop {
             let entries = match self.attempt(request, &mut until)? {
                 Attempt::Answered(entries) => entries.synced().await?,
-                Attempt::Parked(entries) => entries.await.map_err(|_| Error::Stopped)??,
+                Attempt::Parked(poll) => self.wait_for(poll).await?,
             };
             if entries.is_empty() {
                 return Ok(Vec::new());
@@ -43,25 +54,30 @@ impl Shard {
             return Ok(Attempt::Answered(self.unlock(core, entries)));
         }
         let parked = (core.polls.len() < self.0.limits.long_polls)
-            .then(|| Attempt::Parked(core.polls.park(request.clone(), until)));
+            .then(|| Attempt::Parked(core.polls.park(request.clone(), Some(until))));
         self.unlock_and_wake(core);
         parked.ok_or(Error::Overloaded("too many receives are waiting".into()))
     }
 
-    /// Has `wake` signalled when this receive may find a message. False if it might already, or the shard has stopped.
-    pub fn watch(&self, request: &Receive, wake: &mpsc::Sender<()>) -> bool {
-        let Ok((mut core, now)) = self.lock() else {
-            return false;
-        };
-        let is_available = core
-            .broker
-            .is_available(now, request.queue, request.group.as_deref());
-        let is_empty = is_available == Ok(false);
-        if is_empty {
-            core.polls.watch(request.queue, wake.clone());
+    /// Waits until this receive may find a message, or the shard has stopped. It takes none.
+    pub async fn watch(&self, request: &Receive) {
+        let poll = self.lock().ok().and_then(|(mut core, now)| {
+            let group = request.group.as_deref();
+            let is_empty = core.broker.is_available(now, request.queue, group) == Ok(false);
+            let poll = is_empty.then(|| core.polls.park(request.clone(), None));
+            self.unlock_and_wake(core);
+            poll
+        });
+        if let Some(poll) = poll {
+            let _ = self.wait_for(poll).await;
         }
-        self.unlock_and_wake(core);
-        is_empty
+    }
+
+    async fn wait_for(&self, (slot, answer): (Slot, Answer)) -> Result<Vec<Entry>> {
+        let mut waiting = Waiting(self, Some(slot));
+        let answer = answer.await;
+        waiting.1 = None;
+        answer.map_err(|_| Error::Stopped)?
     }
 
     pub async fn purge_groups(&self, queue: Id, groups: &[String]) -> Result<()> {

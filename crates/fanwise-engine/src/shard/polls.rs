@@ -1,10 +1,14 @@
-//! Receives that wait. Each is served in the very commit that makes its message available.
+//! Long polls. Each is served in the very commit that makes its message available.
+//!
+//! A poll over several shards cannot take a message here, since it might get one from another shard at the same time.
+//! It waits here as a *watch*, which is only told that there is a message.
 
 use std::collections::{BTreeMap, BTreeSet};
+use std::sync::Arc;
 
 use fanwise_broker::Broker;
 use fanwise_model::{Entry, Id, Receive, Time};
-use tokio::sync::{mpsc, oneshot};
+use tokio::sync::oneshot;
 
 use super::Reply;
 use crate::Result;
@@ -12,32 +16,50 @@ use crate::Result;
 /// Waits end on multiples of this, so that thousands of idle ones cost few wake-ups.
 const DEADLINE_STEP: Time = 50;
 
+pub(super) type Answer = oneshot::Receiver<Result<Vec<Entry>>>;
+
 struct Poll {
     request: Receive,
-    deadline: Time,
+    /// A watch has none.
+    deadline: Option<Time>,
     answer: oneshot::Sender<Result<Vec<Entry>>>,
 }
 
-/// A queue, and a place in the order of parking.
-type Slot = (Id, u64);
+/// Sorts the polls that wait for the same messages together, oldest first.
+#[derive(Clone, PartialEq, Eq, PartialOrd, Ord)]
+pub(super) struct Slot {
+    queue: Id,
+    group: Option<Arc<str>>,
+    arrival: u64,
+}
+
+impl Slot {
+    fn first(queue: Id, group: Option<Arc<str>>) -> Self {
+        Self {
+            queue,
+            group,
+            arrival: 0,
+        }
+    }
+}
 
 #[derive(Default)]
 pub(super) struct Polls {
     parked: BTreeMap<Slot, Poll>,
     deadlines: BTreeSet<(Time, Slot)>,
-    ever_parked: u64,
-    /// Each is signalled once, when its queue may have a message. A poll over several shards waits this way,
-    /// since no one shard's commit can serve it.
-    watchers: BTreeMap<Id, Vec<mpsc::Sender<()>>>,
+    arrivals: u64,
+    #[cfg(test)]
+    tries: usize,
 }
 
 impl Polls {
+    /// Without the watches.
     pub fn len(&self) -> usize {
-        self.parked.len()
+        self.deadlines.len()
     }
 
     pub fn is_empty(&self) -> bool {
-        self.parked.is_empty() && self.watchers.is_empty()
+        self.parked.is_empty()
     }
 
     pub fn next_deadline(&self) -> Time {
@@ -46,69 +68,148 @@ impl Polls {
             .map_or(Time::MAX, |(deadline, _)| *deadline)
     }
 
-    pub fn park(&mut self, request: Receive, until: Time) -> oneshot::Receiver<Result<Vec<Entry>>> {
+    /// Without `until`, it parks a watch.
+    pub fn park(&mut self, request: Receive, until: Option<Time>) -> (Slot, Answer) {
         let (answer, receiver) = oneshot::channel();
-        self.ever_parked += 1;
-        let slot = (request.queue, self.ever_parked);
+        self.arrivals += 1;
+        let slot = Slot {
+            queue: request.queue,
+            group: request.group.as_deref().map(Arc::from),
+            arrival: self.arrivals,
+        };
         // One more millisecond, since the clock is truncated and a wait may not be short.
-        let deadline = (until + 1).next_multiple_of(DEADLINE_STEP);
-        self.deadlines.insert((deadline, slot));
-        self.parked.insert(
-            slot,
-            Poll {
-                request,
-                deadline,
-                answer,
-            },
-        );
-        receiver
-    }
-
-    pub fn watch(&mut self, queue: Id, watcher: mpsc::Sender<()>) {
-        let watchers = self.watchers.entry(queue).or_default();
-        watchers.retain(|it| !it.is_closed());
-        watchers.push(watcher);
+        let deadline = until.map(|it| (it + 1).next_multiple_of(DEADLINE_STEP));
+        self.deadlines.extend(deadline.map(|it| (it, slot.clone())));
+        let poll = Poll {
+            request,
+            deadline,
+            answer,
+        };
+        self.parked.insert(slot.clone(), poll);
+        (slot, receiver)
     }
 
     pub fn serve(&mut self, now: Time, broker: &mut Broker, replies: &mut Vec<Reply>) {
         for queue in broker.take_queues_to_poll() {
-            for watcher in self.watchers.remove(&queue).unwrap_or_default() {
-                let _ = watcher.try_send(());
-            }
-            let mut from = 0;
-            while let Some((&slot, poll)) =
-                self.parked.range((queue, from)..(queue, u64::MAX)).next()
-            {
-                from = slot.1 + 1;
-                if poll.answer.is_closed() {
-                    self.unpark(slot);
-                    continue;
-                }
-                let entries = broker.receive(now, &poll.request);
-                if !entries.as_ref().is_ok_and(Vec::is_empty) {
-                    replies.extend(
-                        self.unpark(slot)
-                            .map(|it| Reply::Received(it.answer, entries)),
-                    );
-                } else if poll.request.group.is_none() {
-                    break;
+            let mut due = self.due(queue, broker);
+            while let Some((_, slot)) = due.pop_first() {
+                if self.try_to_answer(&slot, now, broker, replies) {
+                    due.extend(self.next_like(&slot));
                 }
             }
         }
+    }
+
+    /// By order of arrival: the oldest poll for the whole queue, and the oldest for each group with something new.
+    fn due(&self, queue: Id, broker: &mut Broker) -> BTreeMap<u64, Slot> {
+        let from = |group| {
+            let slots = self.parked.range(Slot::first(queue, group)..);
+            slots.map(|it| it.0).take_while(|it| it.queue == queue)
+        };
+        let Some(groups) = broker.take_groups_to_poll(queue) else {
+            return from(None).map(|it| (it.arrival, it.clone())).collect();
+        };
+        let mut due = BTreeMap::from_iter(self.next_like(&Slot::first(queue, None)));
+        if from(Some(Arc::default())).next().is_some() {
+            let firsts = groups.map(|group| Slot::first(queue, Some(group.clone())));
+            due.extend(firsts.filter_map(|first| self.next_like(&first)));
+        }
+        due
+    }
+
+    /// The next poll from this slot on, if it waits for the same queue and group.
+    fn next_like(&self, slot: &Slot) -> Option<(u64, Slot)> {
+        let (next, _) = self.parked.range(slot..).next()?;
+        (next.queue == slot.queue && next.group == slot.group).then(|| (next.arrival, next.clone()))
+    }
+
+    /// Returns false if the poll has to go on waiting.
+    fn try_to_answer(
+        &mut self,
+        slot: &Slot,
+        now: Time,
+        broker: &mut Broker,
+        replies: &mut Vec<Reply>,
+    ) -> bool {
+        #[cfg(test)]
+        {
+            self.tries += 1;
+        }
+        let poll = &self.parked[slot];
+        if poll.deadline.is_none() {
+            if broker.is_available(now, slot.queue, slot.group.as_deref()) == Ok(false) {
+                return false;
+            }
+            // Closing its channel wakes the watch before the sync, which the receive that follows waits for itself.
+            self.unpark(slot);
+            return true;
+        }
+        let entries = broker.receive(now, &poll.request);
+        if entries.as_ref().is_ok_and(Vec::is_empty) {
+            return false;
+        }
+        replies.extend(self.unpark(slot).map(|it| Reply::Received(it, entries)));
+        true
     }
 
     pub fn expire(&mut self, now: Time, replies: &mut Vec<Reply>) {
-        while let Some(&(_, slot)) = self.deadlines.first().filter(|(at, _)| *at <= now) {
-            replies.extend(
-                self.unpark(slot)
-                    .map(|it| Reply::Received(it.answer, Ok(Vec::new()))),
-            );
+        while let Some((_, slot)) = self.deadlines.first().filter(|(at, _)| *at <= now) {
+            let answer = self.unpark(&slot.clone());
+            replies.extend(answer.map(|it| Reply::Received(it, Ok(Vec::new()))));
         }
     }
 
-    fn unpark(&mut self, slot: Slot) -> Option<Poll> {
-        let poll = self.parked.remove(&slot)?;
-        self.deadlines.remove(&(poll.deadline, slot));
-        Some(poll)
+    pub fn unpark(&mut self, slot: &Slot) -> Option<oneshot::Sender<Result<Vec<Entry>>>> {
+        let (slot, poll) = self.parked.remove_entry(slot)?;
+        if let Some(deadline) = poll.deadline {
+            self.deadlines.remove(&(deadline, slot));
+        }
+        Some(poll.answer)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use fanwise_broker::{Prepared, Recovery, Target};
+    use fanwise_model::{Api, Change, Ordering, Queue};
+
+    use super::*;
+    use crate::Edit;
+
+    #[test]
+    fn a_send_tries_only_the_polls_that_could_take_it() {
+        let (mut broker, mut catalog, now) = Recovery::new(1, [0; 32]).finish();
+        let meta = Edit::new(&catalog, 0, now).new_meta(Api::Oci, "q".into(), "q".into());
+        let (queue, put) = (meta.id, Queue::new(meta, Ordering::Unordered));
+        broker.apply_edit(now, &mut catalog, vec![Change::PutQueue(put)]);
+        let mut polls = Polls::default();
+        for at in 0..1000 {
+            let request = Receive {
+                group: Some(format!("polled {at}")),
+                ..Receive::new(queue, 1)
+            };
+            polls.park(request.clone(), None);
+            polls.park(request.clone(), Some(1000));
+            polls.park(request, Some(1000));
+        }
+        let mut send_to = |group: String| {
+            let message = Prepared {
+                payload: Vec::new(),
+                size: 0,
+                group: group.into(),
+                dedup: None,
+                delay: None,
+                targets: vec![Target::direct(queue)],
+                undeliverable: 0,
+            };
+            broker.send(now, &[message]);
+            let mut replies = Vec::new();
+            polls.serve(now, &mut broker, &mut replies);
+            (std::mem::take(&mut polls.tries), replies.len())
+        };
+        for at in 0..100 {
+            assert_eq!(send_to(format!("other {at}")), (0, 0));
+            assert_eq!(send_to(format!("polled {at}")), (3, 1));
+        }
     }
 }

@@ -72,6 +72,7 @@ async fn a_long_poll_whose_client_has_gone_takes_nothing() {
     eventually(|| engine.all_stats().long_polls == 1).await;
     poll.abort();
     assert!(poll.await.is_err());
+    assert_eq!(engine.all_stats().long_polls, 0);
     engine.send(queue, &[message("m")]).await.unwrap();
     assert_eq!(
         engine.receive(Receive::new(queue, 1)).await.unwrap()[0]
