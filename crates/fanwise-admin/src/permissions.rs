@@ -101,7 +101,7 @@ impl Admin {
         }
         Oci::new(self.engine.clone()).check_enclosing(key, action, id)?;
         self.engine.lookup(|catalog| {
-            let feeding = catalog.subscriptions.iter().filter(|it| it.queue == id);
+            let feeding = catalog.subscriptions_into(id).filter(|it| it.queue == id);
             let mut topics = feeding.filter_map(|it| catalog.topics.by_id(it.topic));
             topics.try_for_each(|it| {
                 let (name, id) = (&it.meta.name, &it.meta.key);

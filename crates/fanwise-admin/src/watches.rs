@@ -40,9 +40,7 @@ fn lease_end(catalog: &Catalog, key: &str) -> Time {
 }
 
 fn readers(catalog: &Catalog) -> impl Iterator<Item = &Reader> {
-    catalog
-        .readers()
-        .filter(|it| it.key.starts_with(KEY_PREFIX))
+    catalog.readers_with_prefix(KEY_PREFIX)
 }
 
 impl Watches {

@@ -6,7 +6,7 @@ use fanwise_model::{Catalog, Depth, Queue, Subscription, Topic};
 
 use crate::Strings;
 use crate::setting::first_difference;
-use crate::sns::{find_by_endpoint, subscription_attributes, topic_attributes};
+use crate::sns::{subscription_attributes, topic_attributes};
 
 /// The detail that marks a subscription which a configuration file declares, and so may remove again.
 pub const DECLARED: &str = "fanwise.declared";
@@ -50,5 +50,5 @@ pub fn find_subscription<'c>(
     topic_arn: &str,
     endpoint: &str,
 ) -> Option<&'c Arc<Subscription>> {
-    find_by_endpoint(catalog, catalog.topics.get(topic_arn)?.meta.id, endpoint)
+    catalog.subscription_to(catalog.topics.get(topic_arn)?.meta.id, endpoint)
 }

@@ -1,6 +1,6 @@
 //! Move tasks: each takes the messages that its source held at the start, oldest first.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 
 use fanwise_model::{Error, Id, MoveRequest, MoveStatus, MoveTask, Skipped, Time};
 use serde::{Deserialize, Serialize};
@@ -40,6 +40,8 @@ pub struct Moves {
     /// By source, then task.
     tasks: BTreeMap<(Id, Id), Move>,
     running: BTreeMap<Id, Running>,
+    /// When each running task is next due.
+    timers: BTreeSet<(Time, Id)>,
 }
 
 impl Moves {
@@ -51,16 +53,14 @@ impl Moves {
             ..
         } = record.task;
         if status == MoveStatus::Running {
-            self.running.insert(
-                id,
-                Running {
-                    source,
-                    cursor: 0,
-                    due: 0,
-                    failure: None,
-                    is_waiting: false,
-                },
-            );
+            let running = Running {
+                source,
+                cursor: 0,
+                due: 0,
+                failure: None,
+                is_waiting: false,
+            };
+            self.set_running(id, Some(running));
         }
         self.tasks.insert((source, id), record);
     }
@@ -70,7 +70,15 @@ impl Moves {
     }
 
     pub fn due(&self) -> Option<Time> {
-        self.running.values().map(|running| running.due).min()
+        self.timers.first().map(|(due, _)| *due)
+    }
+
+    fn set_running(&mut self, id: Id, running: Option<Running>) {
+        if let Some(before) = self.running.remove(&id) {
+            self.timers.remove(&(before.due, id));
+        }
+        self.running.extend(running.map(|it| (id, it)));
+        self.timers.extend(running.map(|it| (it.due, id)));
     }
 
     fn newest_first(&self, source: Id) -> impl Iterator<Item = &MoveTask> {
@@ -89,7 +97,7 @@ impl Moves {
             .collect::<Vec<_>>()
         {
             self.tasks.remove(&(source, id));
-            self.running.remove(&id);
+            self.set_running(id, None);
             commit.delete(Key::new(tag::MOVE_TASK).id(id));
         }
     }
@@ -109,10 +117,11 @@ impl Moves {
         record.task.moved += moved;
         record.task.status = status;
         commit.put_json(Key::new(tag::MOVE_TASK).id(id), record);
+        let task = record.task.clone();
         if status != MoveStatus::Running {
-            self.running.remove(&id);
+            self.set_running(id, None);
         }
-        record.task.clone()
+        task
     }
 }
 
@@ -172,13 +181,9 @@ impl Broker {
     }
 
     pub(crate) fn run_moves(&mut self, now: Time) {
-        let due = self
-            .moves
-            .running
-            .iter()
-            .filter(|(_, running)| running.due <= now);
-        for (id, running) in due.map(|(id, running)| (*id, *running)).collect::<Vec<_>>() {
-            self.run_move(now, id, running);
+        let due = self.moves.timers.iter().take_while(|(at, _)| *at <= now);
+        for id in due.map(|(_, id)| *id).collect::<Vec<_>>() {
+            self.run_move(now, id, self.moves.running[&id]);
         }
     }
 
@@ -230,7 +235,7 @@ impl Broker {
                 .due
                 .max(now + (moved as f64 * 1000.0 / rate).ceil() as u64);
         }
-        self.moves.running.insert(id, running);
+        self.moves.set_running(id, Some(running));
         if moved > 0 || status != MoveStatus::Running {
             self.moves
                 .update(source, id, moved, status, &mut self.out.commit);

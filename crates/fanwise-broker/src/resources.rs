@@ -188,7 +188,7 @@ pub fn is_log_wanted(catalog: &Catalog, topic: Id) -> bool {
         .topics
         .by_id(topic)
         .is_some_and(|topic| topic.archive.is_some())
-        || catalog.readers().any(|reader| reader.topic == topic)
+        || catalog.readers_of(topic).next().is_some()
 }
 
 /// Refuses an edit that would break what the rest of the broker relies on.

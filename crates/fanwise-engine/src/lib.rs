@@ -20,6 +20,7 @@ mod membership;
 mod replay;
 mod router;
 mod shard;
+mod signals;
 
 pub use api::{Engine, Tap};
 pub use clock::{Clock, SystemClock};

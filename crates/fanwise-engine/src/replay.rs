@@ -64,8 +64,11 @@ pub(crate) async fn run(leader: &Router, home: &Shard) -> Result<()> {
     loop {
         // A replay that was called off still has a reader to delete.
         let id = |it: &Reader| it.key.strip_prefix(READER_PREFIX)?.parse().ok().map(Id);
-        let mut subscriptions: BTreeSet<Id> =
-            home.lookup(|it| it.readers().filter_map(id).collect());
+        let mut subscriptions: BTreeSet<Id> = home.lookup(|it| {
+            it.readers_with_prefix(READER_PREFIX)
+                .filter_map(id)
+                .collect()
+        });
         subscriptions.extend(home.replaying());
         if subscriptions.is_empty() {
             changes.changed().await.map_err(|_| Error::Stopped)?;

@@ -1,6 +1,6 @@
 //! Finds the filters, among many, that take a message: the index proposes, and each proposed filter decides.
 
-use std::sync::OnceLock;
+use std::{ops::Range, sync::OnceLock};
 
 use crate::{
     Candidate, Filter,
@@ -10,59 +10,89 @@ use crate::{
 /// Up to this many filters are quicker to try than to look up.
 const UNINDEXED_MAX: usize = 4;
 
-/// The filters of one topic. Making one costs nothing until the first message, which builds the index.
+/// A part is kept apart from the next only while it is over this many times as long.
+const PART_RATIO: usize = 8;
+
+/// The filters of one topic. Adding some costs nothing until the next message, which indexes them.
+///
+/// They are indexed in a few parts, each much shorter than the one before, so a new filter seldom has many indexed again.
 #[derive(Clone, Debug, Default)]
 pub struct FilterSet {
     filters: Vec<Option<Filter>>,
+    parts: Vec<Part>,
+}
+
+#[derive(Clone, Debug)]
+struct Part {
+    positions: Range<usize>,
     index: OnceLock<Option<Index>>,
 }
 
 impl FilterSet {
     /// `None` takes every message.
     pub fn new(filters: Vec<Option<Filter>>) -> Self {
-        FilterSet {
-            filters,
-            index: OnceLock::new(),
-        }
+        let mut set = Self::default();
+        filters.into_iter().for_each(|filter| set.push(filter));
+        set
     }
 
-    pub fn filters(&self) -> &[Option<Filter>] {
-        &self.filters
+    /// The filter gets the next position.
+    pub fn push(&mut self, filter: Option<Filter>) {
+        let mut positions = self.filters.len()..self.filters.len() + 1;
+        self.filters.push(filter);
+        while let Some(joined) = self.parts.pop_if(|part| {
+            part.index.get().is_none() || part.positions.len() <= PART_RATIO * positions.len()
+        }) {
+            positions.start = joined.positions.start;
+        }
+        let index = OnceLock::new();
+        self.parts.push(Part { positions, index });
     }
 
     /// Appends the positions of the filters that match, in rising order.
     pub fn matching(&self, message: &Candidate, out: &mut Vec<usize>) {
-        let consider = |position: usize| {
-            if self.filters[position]
-                .as_ref()
-                .is_none_or(|filter| filter.matches(message))
-            {
-                out.push(position);
+        for part in &self.parts {
+            let filters = &self.filters[part.positions.clone()];
+            let consider = |at: usize| {
+                if filters[at].as_ref().is_none_or(|it| it.matches(message)) {
+                    out.push(part.positions.start + at);
+                }
+            };
+            match part.index.get_or_init(|| index(filters)) {
+                Some(index) => index.propose(message, consider),
+                None => (0..filters.len()).for_each(consider),
             }
-        };
-        match self.index() {
-            Some(index) => index.propose(message, consider),
-            None => (0..self.filters.len()).for_each(consider),
         }
     }
+}
 
-    fn index(&self) -> Option<&Index> {
-        let build = || {
-            let always = Guard::always();
-            let guards = self
-                .filters
-                .iter()
-                .map(|filter| filter.as_ref().map_or(&always, |filter| &filter.0.guard));
-            (self.filters.iter().flatten().count() > UNINDEXED_MAX).then(|| Index::new(guards))
-        };
-        self.index.get_or_init(build).as_ref()
-    }
+fn index(filters: &[Option<Filter>]) -> Option<Index> {
+    let always = Guard::always();
+    let guards = filters
+        .iter()
+        .map(|filter| filter.as_ref().map_or(&always, |filter| &filter.0.guard));
+    (filters.iter().flatten().count() > UNINDEXED_MAX).then(|| Index::new(guards))
 }
 
 #[cfg(test)]
 mod tests {
     use super::*;
     use crate::{Attribute, Scope};
+
+    #[test]
+    fn a_new_filter_has_few_of_the_others_indexed_again() {
+        let filter = |n| Some(Filter::expression(&format!(":n = {n}")).unwrap());
+        let (message, mut found) = (Candidate::new(b"", Vec::new()), Vec::new());
+        let (mut set, mut indexed) = (FilterSet::new((0..5000).map(filter).collect()), 0);
+        for n in 5000..5500 {
+            set.matching(&message, &mut found);
+            set.push(filter(n));
+            let unindexed = set.parts.iter().filter(|it| it.index.get().is_none());
+            indexed += unindexed.map(|it| it.positions.len()).sum::<usize>();
+            assert!(set.parts.len() <= 5);
+        }
+        assert!(indexed < 500 * 20, "{indexed}");
+    }
 
     /// In each family, `#` stands for a filter's number and `^` for the next; only filter 500 takes the message.
     #[test]
@@ -110,8 +140,7 @@ mod tests {
                     Some(filter.unwrap())
                 });
                 let mut proposed = Vec::new();
-                let set = FilterSet::new(filters.collect());
-                set.index()
+                index(&Vec::from_iter(filters))
                     .unwrap()
                     .propose(&message, |position| proposed.push(position));
                 assert_eq!(proposed, [500], "{family}");

@@ -1,12 +1,12 @@
 //! The set of resources, and the changes that can be made to it.
 
 use std::collections::{BTreeMap, BTreeSet};
-use std::ops::Bound;
 use std::sync::Arc;
 
 use serde::{Deserialize, Serialize};
 
-use crate::{Id, Meta, Note, Queue, Reader, Subscription, Time, Topic};
+use crate::listing::{Index, Listing, with_prefix};
+use crate::{Id, Note, Queue, Reader, Subscription, Time, Topic};
 
 /// One step of a catalog edit. A put creates or replaces.
 #[derive(Clone, Debug, Serialize, Deserialize)]
@@ -26,117 +26,18 @@ pub enum Change {
     DeleteNote(String),
 }
 
-pub trait Resource {
-    fn meta(&self) -> &Meta;
-}
-
-impl Resource for Topic {
-    fn meta(&self) -> &Meta {
-        &self.meta
-    }
-}
-
-impl Resource for Queue {
-    fn meta(&self) -> &Meta {
-        &self.meta
-    }
-}
-
-impl Resource for Subscription {
-    fn meta(&self) -> &Meta {
-        &self.meta
-    }
-}
-
-/// The resources of one kind, by key and by id.
-#[derive(Debug)]
-pub struct Listing<T> {
-    by_key: BTreeMap<String, Arc<T>>,
-    by_id: BTreeMap<Id, Arc<T>>,
-}
-
-impl<T> Default for Listing<T> {
-    fn default() -> Self {
-        Self {
-            by_key: BTreeMap::new(),
-            by_id: BTreeMap::new(),
-        }
-    }
-}
-
-impl<T: Resource> Listing<T> {
-    pub fn get(&self, key: &str) -> Option<&Arc<T>> {
-        self.by_key.get(key)
-    }
-
-    pub fn by_id(&self, id: Id) -> Option<&Arc<T>> {
-        self.by_id.get(&id)
-    }
-
-    /// All of them, oldest first.
-    pub fn iter(&self) -> impl Iterator<Item = &Arc<T>> {
-        self.by_id.values()
-    }
-
-    /// Those whose key starts with `prefix` and comes after `after`, in key order.
-    pub fn with_prefix<'a>(
-        &'a self,
-        prefix: &'a str,
-        after: Option<&str>,
-    ) -> impl Iterator<Item = &'a Arc<T>> + use<'a, T> {
-        with_prefix(&self.by_key, prefix, after)
-    }
-
-    fn put(&mut self, resource: T) {
-        let resource = Arc::new(resource);
-        self.by_key
-            .insert(resource.meta().key.clone(), resource.clone());
-        self.by_id.insert(resource.meta().id, resource);
-    }
-
-    fn remove(&mut self, id: Id) -> Option<Arc<T>> {
-        self.by_key.remove(&self.by_id.remove(&id)?.meta().key)
-    }
-}
-
-impl<T: Resource + Clone + PartialEq> Listing<T> {
-    fn gone_from(&self, other: &Self) -> impl Iterator<Item = Id> {
-        self.by_id
-            .keys()
-            .copied()
-            .filter(|id| other.by_id(*id).is_none())
-    }
-
-    /// Those that `other` lacks, or has in another state.
-    fn changed_from(&self, other: &Self) -> impl Iterator<Item = T> {
-        let changed = self
-            .iter()
-            .filter(|it| other.by_id(it.meta().id) != Some(it));
-        changed.map(|it| T::clone(it))
-    }
-}
-
-fn with_prefix<'a, T>(
-    map: &'a BTreeMap<String, T>,
-    prefix: &'a str,
-    after: Option<&str>,
-) -> impl Iterator<Item = &'a T> + use<'a, T> {
-    let start = match after {
-        Some(after) if after >= prefix => Bound::Excluded(after),
-        _ => Bound::Included(prefix),
-    };
-    map.range::<str, _>((start, Bound::Unbounded))
-        .take_while(move |(key, _)| key.starts_with(prefix))
-        .map(|(_, value)| value)
-}
-
 #[derive(Debug, Default)]
 pub struct Catalog {
     pub topics: Listing<Topic>,
     pub queues: Listing<Queue>,
     pub subscriptions: Listing<Subscription>,
-    topic_subscriptions: BTreeSet<(Id, Id)>,
+    subscriptions_by_topic: Index<Id>,
+    subscriptions_by_endpoint: Index<(Id, String)>,
+    /// By the key of their queue, and by that of their dead-letter queue.
+    subscriptions_by_queue: Index<String>,
+    queues_by_dead_letter_queue: Index<String>,
     readers: BTreeMap<String, Reader>,
+    readers_by_topic: BTreeSet<(Id, String)>,
     notes: BTreeMap<String, Note>,
     note_expiry: BTreeSet<(Time, String)>,
 }
@@ -144,9 +45,51 @@ pub struct Catalog {
 impl Catalog {
     /// A topic's subscriptions, oldest first.
     pub fn subscriptions_of(&self, topic: Id) -> impl Iterator<Item = &Arc<Subscription>> {
-        self.topic_subscriptions
-            .range((topic, Id(0))..=(topic, Id(u32::MAX)))
-            .filter_map(|(_, id)| self.subscriptions.by_id(*id))
+        self.subscriptions_after(topic, Id(0))
+    }
+
+    /// A topic's subscriptions that were made after the one with this id, oldest first.
+    pub fn subscriptions_after(
+        &self,
+        topic: Id,
+        id: Id,
+    ) -> impl Iterator<Item = &Arc<Subscription>> {
+        self.subscriptions
+            .pick(self.subscriptions_by_topic.after(topic, id))
+    }
+
+    /// The topic's oldest subscription with this [`Subscription::ENDPOINT`].
+    pub fn subscription_to(&self, topic: Id, endpoint: &str) -> Option<&Arc<Subscription>> {
+        let ids = self.subscriptions_by_endpoint.get((topic, endpoint.into()));
+        self.subscriptions.pick(ids).next()
+    }
+
+    /// The subscriptions that have this key as their queue or as their dead-letter queue, oldest first.
+    pub fn subscriptions_into<'a>(
+        &'a self,
+        queue: &str,
+    ) -> impl Iterator<Item = &'a Arc<Subscription>> + use<'a> {
+        self.subscriptions
+            .pick(self.subscriptions_by_queue.get(queue.into()))
+    }
+
+    /// The subscriptions that a change, which is yet to be applied, makes, replaces or deletes.
+    pub fn subscriptions_changed_by(&self, change: &Change) -> Vec<Id> {
+        match change {
+            Change::PutSubscription(it) => vec![it.meta.id],
+            Change::DeleteSubscription(id) => vec![*id],
+            Change::DeleteTopic(id) => self.subscriptions_by_topic.get(*id).collect(),
+            _ => Vec::new(),
+        }
+    }
+
+    /// The queues that have this key as their dead-letter queue, oldest first.
+    pub fn dead_letter_sources<'a>(
+        &'a self,
+        queue: &str,
+    ) -> impl Iterator<Item = &'a Arc<Queue>> + use<'a> {
+        self.queues
+            .pick(self.queues_by_dead_letter_queue.get(queue.into()))
     }
 
     pub fn reader(&self, key: &str) -> Option<&Reader> {
@@ -155,6 +98,16 @@ impl Catalog {
 
     pub fn readers(&self) -> impl Iterator<Item = &Reader> {
         self.readers.values()
+    }
+
+    pub fn readers_with_prefix<'a>(&'a self, prefix: &'a str) -> impl Iterator<Item = &'a Reader> {
+        with_prefix(&self.readers, prefix, None)
+    }
+
+    pub fn readers_of(&self, topic: Id) -> impl Iterator<Item = &Reader> {
+        let later = self.readers_by_topic.range((topic, String::new())..);
+        let own = later.take_while(move |(of, _)| *of == topic);
+        own.filter_map(|(_, key)| self.reader(key))
     }
 
     pub fn note(&self, key: &str) -> Option<&Note> {
@@ -246,27 +199,39 @@ impl Catalog {
         match change {
             Change::PutTopic(topic) => self.topics.put(topic),
             Change::DeleteTopic(id) => {
-                let owned: Vec<Id> = self.subscriptions_of(id).map(|it| it.meta.id).collect();
-                owned
-                    .into_iter()
-                    .for_each(|it| self.apply(Change::DeleteSubscription(it)));
+                for subscription in self.subscriptions_changed_by(&change) {
+                    self.apply(Change::DeleteSubscription(subscription));
+                }
                 self.topics.remove(id);
             }
-            Change::PutQueue(queue) => self.queues.put(queue),
-            Change::DeleteQueue(id) => drop(self.queues.remove(id)),
+            Change::PutQueue(queue) => {
+                let id = queue.meta.id;
+                self.index_queue(id, false);
+                self.queues.put(queue);
+                self.index_queue(id, true);
+            }
+            Change::DeleteQueue(id) => {
+                self.index_queue(id, false);
+                self.queues.remove(id);
+            }
             Change::PurgeQueue(_) => {}
             Change::PutSubscription(subscription) => {
-                self.topic_subscriptions
-                    .insert((subscription.topic, subscription.meta.id));
+                let id = subscription.meta.id;
+                self.index_subscription(id, false);
                 self.subscriptions.put(subscription);
+                self.index_subscription(id, true);
             }
             Change::DeleteSubscription(id) => {
-                if let Some(subscription) = self.subscriptions.remove(id) {
-                    self.topic_subscriptions.remove(&(subscription.topic, id));
-                }
+                self.index_subscription(id, false);
+                self.subscriptions.remove(id);
             }
-            Change::PutReader(reader) => drop(self.readers.insert(reader.key.clone(), reader)),
-            Change::DeleteReader(key) => drop(self.readers.remove(&key)),
+            Change::PutReader(reader) => {
+                self.remove_reader(&reader.key);
+                self.readers_by_topic
+                    .insert((reader.topic, reader.key.clone()));
+                self.readers.insert(reader.key.clone(), reader);
+            }
+            Change::DeleteReader(key) => self.remove_reader(&key),
             Change::PutNote(note) => {
                 self.remove_note(&note.key);
                 self.note_expiry
@@ -274,6 +239,35 @@ impl Catalog {
                 self.notes.insert(note.key.clone(), note);
             }
             Change::DeleteNote(key) => self.remove_note(&key),
+        }
+    }
+
+    /// Enters a queue in the indexes, or takes it out.
+    fn index_queue(&mut self, id: Id, is_present: bool) {
+        if let Some(rule) = self.queues.by_id(id).and_then(|it| it.dead_letter.as_ref()) {
+            self.queues_by_dead_letter_queue
+                .set(rule.queue.clone(), id, is_present);
+        }
+    }
+
+    fn index_subscription(&mut self, id: Id, is_present: bool) {
+        let Some(it) = self.subscriptions.by_id(id) else {
+            return;
+        };
+        self.subscriptions_by_topic.set(it.topic, id, is_present);
+        if let Some(endpoint) = it.meta.details.get(Subscription::ENDPOINT) {
+            self.subscriptions_by_endpoint
+                .set((it.topic, endpoint.clone()), id, is_present);
+        }
+        for queue in it.dead_letter.iter().chain([&it.queue]) {
+            self.subscriptions_by_queue
+                .set(queue.clone(), id, is_present);
+        }
+    }
+
+    fn remove_reader(&mut self, key: &str) {
+        if let Some(Reader { key, topic, .. }) = self.readers.remove(key) {
+            self.readers_by_topic.remove(&(topic, key));
         }
     }
 
@@ -286,5 +280,54 @@ impl Catalog {
         {
             self.note_expiry.remove(&(at, key));
         }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::{Api, Meta};
+
+    fn subscription(id: u32, topic: u32, queue: &str) -> Subscription {
+        let meta = Meta {
+            id: Id(id),
+            key: id.to_string(),
+            name: queue.into(),
+            api: Api::Aws,
+            created: 0,
+            modified: 0,
+            details: [(Subscription::ENDPOINT.into(), queue.into())].into(),
+            tags: BTreeMap::new(),
+            is_spread: false,
+        };
+        Subscription::new(meta, Id(topic), queue.into())
+    }
+
+    fn ids<'a>(found: impl IntoIterator<Item = &'a Arc<Subscription>>) -> Vec<u32> {
+        found.into_iter().map(|it| it.meta.id.0).collect()
+    }
+
+    #[test]
+    fn an_index_names_only_what_was_asked_for_and_follows_changes() {
+        let mut catalog = Catalog::default();
+        for id in 10..100 {
+            let put = subscription(id, id % 2 + 1, &format!("q{}", id / 2));
+            catalog.apply(Change::PutSubscription(put));
+        }
+        let candidates = catalog.subscriptions_by_endpoint.get((Id(2), "q7".into()));
+        assert_eq!(Vec::from_iter(candidates), [Id(15)]);
+        assert_eq!(ids(catalog.subscriptions_after(Id(1), Id(94))), [96, 98]);
+
+        let mut changed = subscription(15, 2, "q8");
+        changed.dead_letter = Some("q9".into());
+        catalog.apply(Change::PutSubscription(changed));
+        assert_eq!(ids(catalog.subscription_to(Id(2), "q7")), [0; 0]);
+        assert_eq!(ids(catalog.subscriptions.named("q7")), [14]);
+        assert_eq!(ids(catalog.subscriptions_into("q7")), [14]);
+        assert_eq!(ids(catalog.subscriptions_into("q9")), [15, 18, 19]);
+
+        catalog.apply(Change::DeleteTopic(Id(2)));
+        let candidates = catalog.subscriptions_by_queue.get("q9".into());
+        assert_eq!(Vec::from_iter(candidates), [Id(18)]);
     }
 }

@@ -6,15 +6,17 @@ mod catalog;
 mod delivery;
 mod error;
 mod intervention;
+mod listing;
 mod message;
 mod moves;
 mod resource;
 mod stats;
 
-pub use catalog::{Catalog, Change, Listing, Resource};
+pub use catalog::{Catalog, Change};
 pub use delivery::{Accept, Action, Entry, Receipt, Receive, Settled, Settlement, Unsettled};
 pub use error::Error;
 pub use intervention::{Intervention, MessageChange, Skipped};
+pub use listing::{Listing, Resource};
 pub use message::{Accepted, Attribute, AttributeValue, MESSAGE_BYTES_MAX, Message, MessageRef};
 pub use moves::{MoveRequest, MoveStatus, MoveTask};
 pub use resource::{

@@ -6,7 +6,7 @@ use serde::{Deserialize, Serialize};
 
 use crate::{Id, Millis, Time};
 
-/// Settings that the core stores and never reads.
+/// Settings that only one API understands.
 pub type Details = BTreeMap<String, String>;
 
 /// The part of fanwise that made a resource and understands its details.
@@ -145,6 +145,9 @@ pub struct Subscription {
 }
 
 impl Subscription {
+    /// The detail that says where its subscriber is. The catalog can find a topic's subscription by it.
+    pub const ENDPOINT: &str = "Endpoint";
+
     /// An enabled subscription that takes every message as it is.
     pub fn new(meta: Meta, topic: Id, queue: String) -> Self {
         Self {

@@ -10,6 +10,7 @@ use tokio::time::{Instant, sleep_until};
 use crate::attributes::{check_key, to_attribute, to_property};
 use crate::layout::{Profile, find_queue};
 use crate::limits::{self, MESSAGE_BYTES_MAX, PUT_BYTES_MAX, check_batch, check_name};
+use crate::target::Resolved;
 use crate::time::millis;
 use crate::{Error, Metadata, Oci, Result, Target, Timestamp};
 
@@ -81,7 +82,7 @@ impl Oci {
         target: Target<'_>,
         options: GetOptions,
     ) -> Result<Vec<ReceivedMessage>> {
-        let resolved = self.resolve(target)?;
+        let mut resolved = self.resolve(target)?;
         let max = limits::GET_COUNT.check_or(options.limit, 1)?;
         let visibility = limits::CALL_VISIBILITY.check_given(options.visibility_in_seconds)?;
         let timeout = resolved.profile.settings.timeout_in_seconds;
@@ -91,36 +92,41 @@ impl Oci {
             // Answering at once would make the consumers of a disabled group spin.
             let deadline = Instant::now() + Duration::from_millis(wait);
             tokio::select! {
-                enabled = self.until_readable_is(true, target) => enabled?,
+                enabled = self.until_readable_is(true, target, &mut resolved) => enabled?,
                 () = sleep_until(deadline) => return Ok(Vec::new()),
                 () = self.engine.draining() => return Ok(Vec::new()),
             }
             wait = deadline.duration_since(Instant::now()).as_millis() as u64;
         }
+        let queue = resolved.queue;
         let receive = Receive {
             bytes_max: Some(limits::GET_BYTES_MAX),
             visibility: visibility.map(millis),
             wait,
             group: options.channel_filter,
-            ..Receive::new(resolved.queue, max as usize)
+            ..Receive::new(queue, max as usize)
         };
         let deliveries = tokio::select! {
             biased;
             deliveries = self.engine.receive(receive) => deliveries?,
-            disabled = self.until_readable_is(false, target), if wait > 0 => {
+            disabled = self.until_readable_is(false, target, &mut resolved), if wait > 0 => {
                 disabled.map(|()| Vec::new())?
             }
         };
-        let present = |delivery| self.received_message(resolved.queue, delivery);
+        let present = |delivery| self.received_message(queue, delivery);
         Ok(deliveries.into_iter().map(present).collect())
     }
 
     /// Waits for the group to be enabled or disabled, and fails if it is deleted.
-    async fn until_readable_is(&self, wanted: bool, target: Target<'_>) -> Result<()> {
-        let mut changes = self.engine.catalog_changes();
-        while self.resolve(target)?.is_readable != wanted {
-            let changed = changes.changed().await;
-            changed.map_err(|_| fanwise_model::Error::Stopped)?;
+    async fn until_readable_is(
+        &self,
+        wanted: bool,
+        target: Target<'_>,
+        resolved: &mut Resolved,
+    ) -> Result<()> {
+        while resolved.is_readable != wanted {
+            self.engine.subscription_changed(&resolved.group).await;
+            *resolved = self.resolve(target)?;
         }
         Ok(())
     }

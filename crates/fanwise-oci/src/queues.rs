@@ -107,10 +107,13 @@ impl Oci {
     pub async fn create_queue_if_missing(&self, details: &QueueDetails) -> Result<()> {
         self.check_encryption(details)?;
         let create = |edit: &mut Edit| {
-            let mut all = edit.catalog().topics.iter().map(|it| &it.meta);
-            if !all.any(|it| it.api == Api::Oci && details.display_name.as_ref() == Some(&it.name))
+            let name = details.display_name.as_deref().unwrap_or_default();
+            if !edit
+                .catalog()
+                .topics
+                .named(name)
+                .any(|it| it.meta.api == Api::Oci)
             {
-                let name = details.display_name.as_deref().unwrap_or_default();
                 new_queue(edit, details, ocid::stable(edit.catalog(), "queue", name))?;
             }
             Ok(())

@@ -1,6 +1,8 @@
 //! Which of the engine's queues a message call addresses.
 
-use fanwise_model::{Catalog, Id};
+use std::sync::Arc;
+
+use fanwise_model::{Catalog, Id, Subscription};
 
 use crate::layout::{DEAD_LETTER_SUFFIX, GroupQueues, Profile, find_group_of, find_queue};
 use crate::{Oci, Result};
@@ -30,6 +32,7 @@ pub struct Resolved {
     /// The queue that the call is about.
     pub queue: Id,
     pub dead_letters: Id,
+    pub group: Arc<Subscription>,
     /// A disabled group hands out no messages, except for its dead letters.
     pub is_readable: bool,
     pub profile: Profile,
@@ -57,6 +60,7 @@ fn resolve(catalog: &Catalog, target: Target) -> Result<Resolved> {
             messages
         },
         dead_letters,
+        group: group.clone(),
         is_readable: group.enabled || target.dead_letters,
         profile,
     })

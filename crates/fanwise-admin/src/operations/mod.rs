@@ -52,9 +52,7 @@ fn find<T: Resource>(listing: &Listing<T>, kind: &str, name: &str) -> Result<Arc
     if let Some(found) = listing.get(name).filter(|it| is_public(it.meta())) {
         return Ok(found.clone());
     }
-    let mut named = listing
-        .iter()
-        .filter(|it| it.meta().name == name && is_public(it.meta()));
+    let mut named = listing.named(name).filter(|it| is_public(it.meta()));
     match (named.next(), named.next()) {
         (Some(only), None) => Ok(only.clone()),
         (None, _) => Err(Refusal::not_found(format!(

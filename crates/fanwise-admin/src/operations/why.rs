@@ -152,8 +152,7 @@ fn findings(catalog: &Catalog, queue: &Queue, stats: &QueueStats, now: Time) -> 
         found.push("Its dead-letter queue does not exist, so failing messages stay.".into());
     }
     for subscription in catalog
-        .subscriptions
-        .iter()
+        .subscriptions_into(&queue.meta.key)
         .filter(|it| it.queue == queue.meta.key)
     {
         let topic = catalog.topics.by_id(subscription.topic);

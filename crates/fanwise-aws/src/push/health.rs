@@ -1,6 +1,6 @@
 //! Counts each HTTP subscription's posts, and knows which endpoints are failing.
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::BTreeMap;
 
 use fanwise_model::{Id, Millis, Time};
 use parking_lot::Mutex;
@@ -47,12 +47,16 @@ struct Posts {
 pub struct Health(Mutex<BTreeMap<Id, Posts>>);
 
 impl Health {
-    pub fn track_only(&self, queues: &BTreeSet<Id>) {
-        let mut all = self.0.lock();
-        all.retain(|queue, _| queues.contains(queue));
-        for queue in queues {
-            all.entry(*queue).or_default();
-        }
+    pub fn track(&self, queue: Id) {
+        self.0.lock().entry(queue).or_default();
+    }
+
+    pub fn forget(&self, queue: Id) {
+        self.0.lock().remove(&queue);
+    }
+
+    pub fn forget_all(&self) {
+        self.0.lock().clear();
     }
 
     /// `delay` is how long a failed post waits for its retry, if it has one.

@@ -12,7 +12,6 @@ mod post;
 mod signer;
 mod worker;
 
-use std::collections::BTreeSet;
 use std::sync::{Arc, OnceLock};
 
 use fanwise_engine::Edit;
@@ -101,31 +100,38 @@ pub async fn supervise(aws: Aws) {
             ..aws.clone()
         })
         .await;
-        aws.pusher.health.track_only(&BTreeSet::new());
+        aws.pusher.health.forget_all();
     }
 }
 
 /// Starts a worker for each hidden queue as it appears. A worker ends with its queue.
 async fn run_workers(aws: Aws) {
     let mut changes = aws.engine.catalog_changes();
-    let mut served = BTreeSet::new();
+    let mut last_seen = Id(0);
     loop {
-        let hidden = |catalog: &Catalog| {
-            catalog
-                .queues
-                .with_prefix(QUEUE_PREFIX, None)
-                .map(|queue| queue.meta.id)
-                .collect()
-        };
-        let queues: BTreeSet<Id> = aws.engine.lookup(hidden);
-        aws.pusher.health.track_only(&queues);
-        for queue in queues.difference(&served) {
-            tokio::spawn(worker::run(aws.clone(), *queue));
-        }
-        served = queues;
+        aws.engine.lookup(|catalog| {
+            for queue in catalog.queues.after(last_seen) {
+                last_seen = queue.meta.id;
+                if queue.meta.key.starts_with(QUEUE_PREFIX) {
+                    aws.pusher.health.track(last_seen);
+                    tokio::spawn(run_worker(aws.clone(), last_seen));
+                }
+            }
+        });
         tokio::select! {
             Ok(()) = changes.changed() => {}
             () = aws.engine.stopped() => return,
         }
+    }
+}
+
+async fn run_worker(aws: Aws, queue: Id) {
+    worker::run(aws.clone(), queue).await;
+    // If it ended with the lead instead, this node may be leading again by now.
+    if aws
+        .engine
+        .lookup(|it| Target::of_queue(it, queue).is_none())
+    {
+        aws.pusher.health.forget(queue);
     }
 }

@@ -12,7 +12,7 @@ use super::envelope::Confirmation;
 use super::subscription_attributes::{
     AUTHENTICATE_ON_UNSUBSCRIBE, AUTHENTICATED, ENDPOINT, PROTOCOL, detail,
 };
-use super::subscriptions::{find_by_endpoint, find_with_topic};
+use super::subscriptions::find_with_topic;
 use crate::setting::parse_bool;
 use crate::{Aws, Call, Code, Error, Result, push};
 
@@ -149,7 +149,7 @@ impl Aws {
             return Some(Subscription::clone(catalog.subscriptions.get(&note.value)?));
         };
         let (protocol, endpoint) = (detail(&old, PROTOCOL), detail(&old, ENDPOINT));
-        let successor = match find_by_endpoint(catalog, old.topic, endpoint) {
+        let successor = match catalog.subscription_to(old.topic, endpoint) {
             Some(current) => Subscription::clone(current),
             None => {
                 let Subscription {

@@ -14,7 +14,7 @@ use crate::push::{self, DELIVERY_POLICY, DeliveryPolicy};
 pub const AUTHENTICATED: &str = "ConfirmationWasAuthenticated";
 /// Present if Unsubscribe needs credentials.
 pub const AUTHENTICATE_ON_UNSUBSCRIBE: &str = "AuthenticateOnUnsubscribe";
-pub const ENDPOINT: &str = "Endpoint";
+pub const ENDPOINT: &str = Subscription::ENDPOINT;
 pub const OWNER: &str = "Owner";
 /// Stored only if an access key made the subscription.
 pub const PRINCIPAL: &str = "SubscriptionPrincipal";

@@ -82,7 +82,9 @@ impl Aws {
             .engine
             .edit(|edit| {
                 let topic = find(edit.catalog(), &input.topic_arn)?;
-                let existing = find_by_endpoint(edit.catalog(), topic.meta.id, &input.endpoint);
+                let existing = edit
+                    .catalog()
+                    .subscription_to(topic.meta.id, &input.endpoint);
                 let mut subscription = match existing {
                     Some(existing) => Subscription::clone(existing),
                     None => {
@@ -188,10 +190,9 @@ impl Aws {
         };
         self.engine
             .catalog(|catalog| {
-                list(
-                    catalog.subscriptions.iter().filter(is_own),
-                    input.next_token,
-                )
+                list(input.next_token, |id| {
+                    catalog.subscriptions.after(id).filter(is_own)
+                })
             })
             .await?
     }
@@ -204,10 +205,10 @@ impl Aws {
         call.check_arn(&input.topic_arn, "TopicArn")?;
         self.engine
             .catalog(|catalog| {
-                list(
-                    catalog.subscriptions_of(find(catalog, &input.topic_arn)?.meta.id),
-                    input.next_token,
-                )
+                let topic = find(catalog, &input.topic_arn)?.meta.id;
+                list(input.next_token, |id| {
+                    catalog.subscriptions_after(topic, id)
+                })
             })
             .await?
     }
@@ -263,16 +264,6 @@ impl Aws {
     }
 }
 
-pub(crate) fn find_by_endpoint<'c>(
-    catalog: &'c Catalog,
-    topic: Id,
-    endpoint: &str,
-) -> Option<&'c Arc<Subscription>> {
-    catalog
-        .subscriptions_of(topic)
-        .find(|it| detail(it, ENDPOINT) == endpoint)
-}
-
 pub(crate) fn find_with_topic<'c>(
     catalog: &'c Catalog,
     arn: &str,
@@ -316,18 +307,16 @@ fn check_endpoint(config: &Config, input: &Subscribe) -> Result<()> {
 }
 
 /// One page of subscriptions, which come oldest first.
-fn list<'c>(
-    all: impl Iterator<Item = &'c Arc<Subscription>>,
+fn list<'c, I: Iterator<Item = &'c Arc<Subscription>>>(
     token: Option<String>,
+    all_after: impl FnOnce(Id) -> I,
 ) -> Result<Subscriptions> {
     let after = page::after(token.as_deref())?
         .map_or(Ok(0), |id| id.parse())
         .map_err(|_| page::invalid_token())?;
-    let (page, next_token) = page::take(
-        all.skip_while(|it| it.meta.id.0 <= after),
-        PAGE_SIZE,
-        |it| it.meta.id.0.to_string(),
-    );
+    let (page, next_token) = page::take(all_after(Id(after)), PAGE_SIZE, |it| {
+        it.meta.id.0.to_string()
+    });
     let listed = |it: &Arc<Subscription>| ListedSubscription {
         subscription_arn: if it.enabled {
             it.meta.key.clone()

@@ -18,7 +18,7 @@ static RECENT: Mutex<BTreeMap<String, Instant>> = Mutex::new(BTreeMap::new());
 /// The SQS queues that have this ARN's name, in any region and account.
 pub fn namesakes<'a>(catalog: &'a Catalog, arn: &'a str) -> impl Iterator<Item = Arn<'a>> {
     let name = Arn::parse(arn).map_or("", |it| it.resource);
-    let named = catalog.queues.iter().filter(move |it| it.meta.name == name);
+    let named = catalog.queues.named(name);
     named.filter_map(|it| Arn::parse_queue(&it.meta.key))
 }
 

@@ -204,11 +204,10 @@ impl Aws {
 /// Whether it is some queue's dead-letter queue.
 /// A subscription's dead letters do not count, since they have no queue to return to.
 pub fn takes_dead_letters(catalog: &Catalog, queue: &Queue) -> bool {
-    let mut rules = catalog
-        .queues
-        .iter()
-        .filter_map(|it| it.dead_letter.as_ref());
-    rules.any(|it| it.queue == queue.meta.key)
+    catalog
+        .dead_letter_sources(&queue.meta.key)
+        .next()
+        .is_some()
 }
 
 fn list(handle: String, task: MoveTask, source: &Queue) -> ListedTask {

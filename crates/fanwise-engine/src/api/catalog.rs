@@ -2,10 +2,11 @@
 
 use std::sync::Arc;
 
-use fanwise_model::{Catalog, Error, Queue, Topic};
+use fanwise_model::{Catalog, Error, Queue, Subscription, Topic};
 use tokio::sync::watch;
 
 use crate::router::Router;
+use crate::signals::CatalogSignals;
 use crate::{Edit, Engine, Result};
 
 /// These closures run under a lock: keep them short, and never call the engine from inside.
@@ -33,9 +34,24 @@ impl Engine {
 
     /// Signals each edit, perhaps before it is synced.
     pub fn catalog_changes(&self) -> watch::Receiver<()> {
+        self.catalog_signals().any_change()
+    }
+
+    /// Waits until a subscription is no longer as it was seen. Edits of anything else do not wake it.
+    pub async fn subscription_changed(&self, seen: &Arc<Subscription>) {
+        let change = self.lookup(|catalog| {
+            let current = catalog.subscriptions.by_id(seen.meta.id)?;
+            Arc::ptr_eq(current, seen).then(|| self.catalog_signals().next_change_of(seen.meta.id))
+        });
+        if let Some(mut change) = change {
+            let _ = change.changed().await;
+        }
+    }
+
+    fn catalog_signals(&self) -> &CatalogSignals {
         match &self.router {
-            Router::Single(shard) => shard.catalog_changes(),
-            Router::Cluster(node) => node.membership.catalog_changes(),
+            Router::Single(shard) => shard.catalog_signals(),
+            Router::Cluster(node) => node.membership.catalog_signals(),
         }
     }
 

@@ -8,12 +8,12 @@ use fanwise_model::{Catalog, Change, Error, ReplayStatus, Time};
 use fanwise_store::{Store, StoreError};
 use futures_util::future::join_all;
 use serde::{Deserialize, Serialize};
-use tokio::sync::watch;
 use tokio::time::{sleep, timeout};
 
 use super::placement::place;
 use super::{CALL_TIMEOUT, Call, CatalogUpdate, HEARTBEAT, Member, Membership, RETRY};
 use crate::shard::{check_filters, recover};
+use crate::signals::CatalogSignals;
 use crate::{Edit, Result, StartError};
 
 /// After this many updates, one summary replaces them.
@@ -120,8 +120,8 @@ impl Membership {
         read(&self.0.replica.read().catalog)
     }
 
-    pub fn catalog_changes(&self) -> watch::Receiver<()> {
-        self.0.catalog_changed.subscribe()
+    pub fn catalog_signals(&self) -> &CatalogSignals {
+        &self.0.catalog_signals
     }
 
     /// Edits under the registry's lock, and waits until every member has the result.
@@ -247,11 +247,11 @@ impl Membership {
             self.running_shards()
                 .iter()
                 .for_each(|it| it.follow(&changes));
+            self.0.catalog_signals.notify(&replica.catalog, &changes);
             changes
                 .into_iter()
                 .for_each(|change| replica.catalog.apply(change));
             (replica.version, replica.last_id, replica.founded) = (version, last_id, founded);
-            self.0.catalog_changed.send_replace(());
         }
         Ok(())
     }

@@ -34,6 +34,7 @@ pub use self::traits::{
 use crate::clock::SteadyTime;
 use crate::lifecycle::{Lifecycle, Phase};
 use crate::shard::Shard;
+use crate::signals::CatalogSignals;
 use crate::{Clock, Identity, Limits, Result, StartError};
 
 /// How often a node renews its lease.
@@ -84,7 +85,7 @@ struct Shared {
     state: RwLock<State>,
     time: Mutex<SteadyTime>,
     identity: Identity,
-    catalog_changed: watch::Sender<()>,
+    catalog_signals: CatalogSignals,
     /// Every member is known to have this version of the catalog.
     broadcast_version: AtomicU64,
     /// Signals a change in who owns or answers what, or in the phase.
@@ -130,7 +131,7 @@ impl Membership {
             identity: Identity {
                 secret: parts.secret,
             },
-            catalog_changed: <_>::default(),
+            catalog_signals: <_>::default(),
             broadcast_version: <_>::default(),
             routes_changed: <_>::default(),
             renewed: <_>::default(),

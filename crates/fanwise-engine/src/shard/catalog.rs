@@ -5,6 +5,7 @@ use tokio::sync::watch;
 
 use super::directory::Directory;
 use super::{Core, Shard, Unsynced};
+use crate::signals::CatalogSignals;
 use crate::{Edit, Result};
 
 impl Shard {
@@ -12,8 +13,12 @@ impl Shard {
         read(&self.0.directory.read().catalog)
     }
 
+    pub fn catalog_signals(&self) -> &CatalogSignals {
+        &self.0.catalog_signals
+    }
+
     pub fn catalog_changes(&self) -> watch::Receiver<()> {
-        self.0.catalog_changed.subscribe()
+        self.0.catalog_signals.any_change()
     }
 
     /// Runs a single server's edit.
@@ -63,9 +68,9 @@ impl Shard {
     ) -> Result<()> {
         if !changes.is_empty() {
             let effects = directory.effects(&changes)?;
+            self.0.catalog_signals.notify(&directory.catalog, &changes);
             core.broker.apply_edit(now, &mut directory.catalog, changes);
             directory.follow(effects);
-            self.0.catalog_changed.send_replace(());
         }
         Ok(())
     }

@@ -1,10 +1,10 @@
 //! The catalog, with what publishing derives from it: compiled filters, and where each topic's messages go.
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
 use fanwise_broker::{Target, is_log_wanted};
-use fanwise_filter::{Attribute, Candidate, Filter, FilterError, FilterSet, Scope};
+use fanwise_filter::{Attribute, Candidate, Filter, FilterError, Scope};
 use fanwise_model::{
     Catalog, Change, Error, FilterSource, Id, Message, ReplayStatus, Subscription, Topic,
 };
@@ -12,6 +12,7 @@ use hashbrown::HashMap;
 use parking_lot::RwLock;
 
 use super::DeliveryRule;
+use super::fanout::{Destination, Fanout};
 use crate::Result;
 
 /// Fails with the reason if a filter is not valid.
@@ -33,99 +34,79 @@ pub fn candidate(message: &Message) -> Candidate<'_> {
     Candidate::new(message.body.as_bytes(), attributes.collect())
 }
 
-/// Where one subscription's messages go.
-pub(crate) struct Destination {
-    queue: Option<Target>,
-    dead_letter: Option<Target>,
-    attributes_max: usize,
-}
-
-impl Destination {
-    pub fn target(&self, message: &Message) -> Option<Target> {
-        self.queue
-            .filter(|_| message.attributes.len() <= self.attributes_max)
-            .or(self.dead_letter)
-    }
-}
-
-/// A topic's live subscriptions: `filters` gives indexes into `destinations`.
-pub(crate) struct Fanout {
-    pub topic: Arc<Topic>,
-    pub filters: FilterSet,
-    pub destinations: Vec<Destination>,
-    /// Whether, in a cluster, a publish can have to reach a second shard.
-    pub may_transfer: bool,
-}
-
 #[derive(Default)]
 pub(crate) struct Directory {
     pub catalog: Catalog,
     /// Subscriptions whose replay is not over.
     pub replaying: BTreeSet<Id>,
+    /// Those whose replay is in its last step, each with its topic.
+    closing: BTreeMap<Id, Id>,
     delivery_rule: Option<DeliveryRule>,
     filters: HashMap<Id, Filter>,
-    /// Made at a topic's first publish after a change.
+    /// Made at a topic's first publish, and then kept up to date.
     fanouts: RwLock<HashMap<Id, Arc<Fanout>>>,
 }
 
 /// What an edit will mean for the directory, worked out while it can still be refused.
 #[derive(Default)]
 pub(crate) struct Effects {
-    subscriptions: Vec<(Id, Option<Filter>)>,
+    /// The subscriptions that are made, changed or deleted, each with its topic and its new filter.
+    subscriptions: Vec<(Id, Id, Option<Filter>)>,
     topics: Vec<Id>,
-    changes_queues: bool,
+    /// The keys of the queues that are made, changed or deleted.
+    queues: Vec<String>,
+    /// The topics that get a reader.
+    logs: Vec<Id>,
 }
 
 impl Directory {
     pub fn new(catalog: Catalog, delivery_rule: Option<DeliveryRule>) -> Result<Self> {
-        let mut directory = Self {
-            delivery_rule,
-            ..Self::default()
-        };
         let subscriptions = catalog
             .subscriptions
             .iter()
-            .map(|it| Ok((it.meta.id, filter_of(it)?)));
+            .map(|it| Ok((it.meta.id, it.topic, filter_of(it)?)));
         let effects = Effects {
             subscriptions: subscriptions.collect::<Result<_>>()?,
             ..Effects::default()
         };
-        directory.catalog = catalog;
+        let mut directory = Self {
+            catalog,
+            delivery_rule,
+            ..Self::default()
+        };
         directory.follow(effects);
         Ok(directory)
     }
 
     pub fn effects(&self, changes: &[Change]) -> Result<Effects> {
-        let mut effects = Effects::default();
+        let (catalog, mut effects) = (&self.catalog, Effects::default());
+        let deleted = |it: &Arc<Subscription>| (it.meta.id, it.topic, None);
         for change in changes {
             match change {
                 Change::PutTopic(topic) => effects.topics.push(topic.meta.id),
                 Change::DeleteTopic(id) => {
                     effects.topics.push(*id);
-                    let owned = self.catalog.subscriptions_of(*id);
                     effects
                         .subscriptions
-                        .extend(owned.map(|it| (it.meta.id, None)));
+                        .extend(catalog.subscriptions_of(*id).map(deleted));
                 }
-                Change::PutQueue(queue) => {
-                    effects.changes_queues |= self.delivery_rule.is_some()
-                        || self.catalog.queues.by_id(queue.meta.id).is_none();
+                Change::PutQueue(queue) => effects.queues.push(queue.meta.key.clone()),
+                Change::DeleteQueue(id) => {
+                    effects
+                        .queues
+                        .extend(catalog.queues.by_id(*id).map(|it| it.meta.key.clone()));
                 }
-                Change::DeleteQueue(_) => effects.changes_queues = true,
                 Change::PutSubscription(it) => {
-                    effects.topics.push(it.topic);
-                    effects.subscriptions.push((it.meta.id, filter_of(it)?));
+                    effects
+                        .subscriptions
+                        .push((it.meta.id, it.topic, filter_of(it)?));
                 }
                 Change::DeleteSubscription(id) => {
                     effects
-                        .topics
-                        .extend(self.catalog.subscriptions.by_id(*id).map(|it| it.topic));
-                    effects.subscriptions.push((*id, None));
+                        .subscriptions
+                        .extend(catalog.subscriptions.by_id(*id).map(deleted));
                 }
-                Change::PutReader(reader) => effects.topics.push(reader.topic),
-                Change::DeleteReader(key) => effects
-                    .topics
-                    .extend(self.catalog.reader(key).map(|it| it.topic)),
+                Change::PutReader(reader) => effects.logs.push(reader.topic),
                 _ => {}
             }
         }
@@ -134,75 +115,101 @@ impl Directory {
 
     /// Call once the catalog has the edit.
     pub fn follow(&mut self, effects: Effects) {
-        let fanouts = self.fanouts.get_mut();
-        if effects.changes_queues {
-            fanouts.clear();
+        for topic in effects.topics {
+            self.fanouts.get_mut().remove(&topic);
         }
-        effects
-            .topics
-            .iter()
-            .for_each(|topic| drop(fanouts.remove(topic)));
-        for (id, filter) in effects.subscriptions {
-            self.filters.remove(&id);
-            self.filters.extend(filter.map(|filter| (id, filter)));
-            let replay = self
-                .catalog
-                .subscriptions
-                .by_id(id)
-                .and_then(|it| it.replay);
-            self.replaying.remove(&id);
-            self.replaying
-                .extend(replay.is_some_and(|it| !it.is_over()).then_some(id));
+        for (id, topic, filter) in effects.subscriptions {
+            self.follow_subscription(id, topic, filter);
+        }
+        for key in &effects.queues {
+            for it in self.catalog.subscriptions_into(key) {
+                self.update_fanout(it.topic, |fanout| {
+                    fanout.redirect(it.meta.id, self.destination(&fanout.topic, it));
+                });
+            }
+        }
+        for topic in effects.logs {
+            self.update_fanout(topic, |fanout| self.note_log(fanout));
+        }
+    }
+
+    fn follow_subscription(&mut self, id: Id, topic: Id, filter: Option<Filter>) {
+        let subscription = self.catalog.subscriptions.by_id(id);
+        match filter.filter(|_| subscription.is_some()) {
+            Some(filter) => self.filters.insert(id, filter),
+            None => self.filters.remove(&id),
+        };
+        self.replaying.remove(&id);
+        self.closing.remove(&id);
+        if let Some(replay) = subscription
+            .and_then(|it| it.replay)
+            .filter(|it| !it.is_over())
+        {
+            self.replaying.insert(id);
+            self.closing
+                .extend((replay.status == ReplayStatus::Closing).then_some((id, topic)));
+        }
+        self.update_fanout(topic, |fanout| {
+            fanout.remove(id);
+            subscription.inspect(|it| self.add_to(fanout, it));
+        });
+    }
+
+    /// A fan-out that is not updated is dropped, and the next publish makes it anew.
+    fn update_fanout(&self, topic: Id, update: impl FnOnce(&mut Fanout)) {
+        let mut fanouts = self.fanouts.write();
+        let updated = fanouts.get_mut(&topic).and_then(Arc::get_mut).map(update);
+        if updated.is_none() || fanouts[&topic].is_sparse() {
+            fanouts.remove(&topic);
         }
     }
 
     /// Whether a publish must wait for a replay's last slice.
     pub fn is_held(&self, topic: Id) -> bool {
-        let closes = |id: &Id| {
-            self.catalog.subscriptions.by_id(*id).is_some_and(|it| {
-                it.topic == topic && it.replay.map(|it| it.status) == Some(ReplayStatus::Closing)
-            })
-        };
-        self.replaying.iter().any(closes)
+        self.closing.values().any(|it| *it == topic)
     }
 
     pub fn filter(&self, subscription: Id) -> Option<&Filter> {
         self.filters.get(&subscription)
     }
 
+    /// An edit can update it only if nobody keeps it beyond the directory's lock.
     pub fn fanout(&self, id: Id) -> Result<Arc<Fanout>> {
         if let Some(fanout) = self.fanouts.read().get(&id) {
             return Ok(fanout.clone());
         }
         let topic = self.catalog.topics.by_id(id).ok_or(Error::NoSuchTopic)?;
-        let live = self.catalog.subscriptions_of(id).filter(|it| it.is_live());
-        let (filters, destinations): (_, Vec<Destination>) = live
-            .map(|it| {
-                (
-                    self.filter(it.meta.id).cloned(),
-                    self.destination(topic, it),
-                )
-            })
-            .unzip();
-        let targets = destinations
-            .iter()
-            .flat_map(|it| it.queue.iter().chain(&it.dead_letter));
-        let mut queues = targets.filter_map(|it| self.catalog.queues.by_id(it.queue));
-        let is_spread = topic.meta.is_spread;
-        let fanout = Arc::new(Fanout {
-            may_transfer: queues.any(|it| it.meta.is_spread != is_spread)
-                || (is_spread && is_log_wanted(&self.catalog, id)),
-            topic: topic.clone(),
-            filters: FilterSet::new(filters),
-            destinations,
-        });
+        let mut fanout = Fanout::new(topic.clone());
+        for subscription in self.catalog.subscriptions_of(id) {
+            self.add_to(&mut fanout, subscription);
+        }
+        self.note_log(&mut fanout);
+        let fanout = Arc::new(fanout);
         self.fanouts.write().insert(id, fanout.clone());
         Ok(fanout)
     }
 
+    fn add_to(&self, fanout: &mut Fanout, subscription: &Subscription) {
+        if subscription.is_live() {
+            let (id, destination) = (
+                subscription.meta.id,
+                self.destination(&fanout.topic, subscription),
+            );
+            fanout.add(id, self.filter(id).cloned(), destination);
+        }
+    }
+
+    /// Every log lies on the home shard.
+    fn note_log(&self, fanout: &mut Fanout) {
+        let topic = &fanout.topic.meta;
+        fanout.may_transfer |= topic.is_spread && is_log_wanted(&self.catalog, topic.id);
+    }
+
     pub fn destination(&self, topic: &Topic, subscription: &Subscription) -> Destination {
-        let target = |key: &str| {
+        let mut is_placed_apart = false;
+        let mut target = |key: &str| {
             let queue = self.catalog.queues.get(key)?;
+            is_placed_apart |= queue.meta.is_spread != topic.meta.is_spread;
             let (from_fifo, to_fifo) = (topic.ordering.is_fifo(), queue.ordering.is_fifo());
             let is_allowed = self.delivery_rule.is_none_or(|rule| rule(topic, queue));
             (is_allowed && (from_fifo || !to_fifo)).then_some(Target {
@@ -216,6 +223,7 @@ impl Directory {
             queue: target(&subscription.queue),
             dead_letter: subscription.dead_letter.as_deref().and_then(target),
             attributes_max: subscription.attributes_max.unwrap_or(usize::MAX),
+            is_placed_apart,
         }
     }
 }

@@ -9,6 +9,7 @@ mod committer;
 mod compact;
 mod consume;
 mod directory;
+mod fanout;
 mod inspect;
 mod logs;
 mod open;
@@ -48,6 +49,7 @@ pub use self::repair::{describe_record, repair};
 pub(crate) use self::transfers::Transfers;
 use crate::clock::SteadyTime;
 use crate::lifecycle::{Lifecycle, Phase};
+use crate::signals::CatalogSignals;
 use crate::{Clock, Identity, Result};
 
 /// Answers the requests that only the leading node can. See [`crate::Engine::lead`].
@@ -105,7 +107,7 @@ struct Shared {
     opened: Time,
     limits: Limits,
     reads_inline: bool,
-    catalog_changed: watch::Sender<()>,
+    catalog_signals: CatalogSignals,
     committed: watch::Sender<()>,
     /// For each other shard, the last batch from this one's outbox that it is known to have taken.
     transferred: watch::Sender<[u64; ShardId::COUNT]>,

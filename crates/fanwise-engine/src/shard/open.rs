@@ -74,7 +74,7 @@ impl Shard {
             opened,
             limits,
             reads_inline: parts.reads_inline,
-            catalog_changed: <_>::default(),
+            catalog_signals: <_>::default(),
             committed: <_>::default(),
             transferred: <_>::default(),
             leader_service: <_>::default(),

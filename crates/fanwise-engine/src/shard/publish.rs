@@ -16,7 +16,8 @@ use serde::{Deserialize, Serialize};
 use super::Shard;
 use super::Unsynced;
 use super::bodies::{Origin, encode};
-use super::directory::{Directory, Fanout, candidate};
+use super::directory::Directory;
+use super::fanout::Fanout;
 use crate::Result;
 
 /// What may wait for one commit.
@@ -93,14 +94,14 @@ impl Shard {
                 self.admit(broker, &messages)?;
                 Ok(broker.publish(now, &fanout.topic, &messages))
             });
-            transferring = Some(fanout).filter(|it| it.may_transfer);
+            transferring = fanout.may_transfer.then(|| fanout.topic.clone());
             Ok(published)
         });
         let accepted = published.await?;
         // So that nothing which the client does next can overtake these messages.
-        if let Some(fanout) = transferring {
+        if let Some(topic) = transferring {
             let across = |it: &Message| {
-                ShardId::across(&fanout.topic.meta, it.group.as_deref().unwrap_or_default())
+                ShardId::across(&topic.meta, it.group.as_deref().unwrap_or_default())
             };
             Box::pin(self.transfers_taken(|to| messages.iter().any(|it| across(it) == Some(to))))
                 .await?;
@@ -243,18 +244,10 @@ impl Shard {
         };
         let mut matching = Vec::new();
         let prepare = |message: &Message| {
-            matching.clear();
-            fanout.filters.matching(&candidate(message), &mut matching);
-            let targets = matching
-                .iter()
-                .filter_map(|at| fanout.destinations[*at].target(message));
-            let mut prepared = self.prepare(
-                fanout.topic.ordering,
-                Some(origin),
-                message,
-                targets.collect(),
-            )?;
-            prepared.undeliverable = (matching.len() - prepared.targets.len()) as u32;
+            let (targets, undeliverable) = fanout.route(message, &mut matching);
+            let mut prepared =
+                self.prepare(fanout.topic.ordering, Some(origin), message, targets)?;
+            prepared.undeliverable = undeliverable;
             Ok(prepared)
         };
         let prepared = messages.iter().map(prepare).collect::<Result<_>>()?;

@@ -10,7 +10,8 @@ use tokio::time::timeout;
 
 use super::Shard;
 use super::bodies::{decode, encode};
-use super::directory::{Directory, Fanout};
+use super::directory::Directory;
+use super::fanout::Fanout;
 use crate::Result;
 use crate::membership::CALL_TIMEOUT;
 

@@ -27,7 +27,7 @@ struct Rule {
 impl Rule {
     fn new(catalog: &Catalog, broker: &Broker, now: Time, topic: Id, shard: &Shard) -> Self {
         let archive = catalog.topics.by_id(topic).and_then(|topic| topic.archive);
-        let readers = || catalog.readers().filter(|reader| reader.topic == topic);
+        let readers = || catalog.readers_of(topic);
         let positions = readers().filter_map(|reader| broker.mark(&reader.key));
         Self {
             timeline: broker.timeline().clone(),

@@ -1,7 +1,11 @@
 //! Which queues a published message reaches, and in what form.
 
-use fanwise_engine::Engine;
-use fanwise_model::{Change, FilterSource, Message, Ordering};
+use std::sync::Arc;
+use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
+
+use fanwise_engine::{Engine, Limits};
+use fanwise_model::{Change, FilterSource, Message, Ordering, Reader};
+use fanwise_store::MemoryStore;
 
 use crate::support::*;
 
@@ -93,4 +97,45 @@ async fn one_bad_message_refuses_the_whole_publish() {
             .is_err()
     );
     assert!(contents(&engine, queue).await.is_empty());
+}
+
+#[tokio::test]
+async fn an_edit_works_out_only_the_routes_that_it_concerns() {
+    static ROUTES: AtomicUsize = AtomicUsize::new(0);
+    let limits = Limits {
+        delivery_rule: Some(|_, _| {
+            ROUTES.fetch_add(1, Relaxed);
+            true
+        }),
+        ..Limits::default()
+    };
+    let engine = Engine::start(Arc::new(MemoryStore::default()), limits).unwrap();
+    let topic = topic(&engine, "t", FIFO, |_| ()).await;
+    let routes_worked_out = async |body: &str| {
+        engine.publish(topic, &[message(body)]).await.unwrap();
+        ROUTES.swap(0, Relaxed)
+    };
+    for name in (0..50).map(|it| it.to_string()) {
+        queue(&engine, &name, FIFO).await;
+        subscribe(&engine, topic, &name, |_| ()).await;
+    }
+    assert_eq!(routes_worked_out("first").await, 50);
+
+    let new = queue(&engine, "new", FIFO).await;
+    assert_eq!(routes_worked_out("before").await, 0);
+    let subscription = subscribe(&engine, topic, "new", |_| ()).await;
+    assert_eq!(routes_worked_out("subscribed").await, 1);
+    let settings = (*engine.queue("new").unwrap()).clone();
+    change(&engine, Change::PutQueue(settings)).await;
+    let reader = Reader {
+        key: "r".into(),
+        topic,
+        keep: 0,
+    };
+    change(&engine, Change::PutReader(reader)).await;
+    assert_eq!(routes_worked_out("changed").await, 1);
+    change(&engine, Change::DeleteSubscription(subscription)).await;
+    assert_eq!(routes_worked_out("after").await, 0);
+    assert_eq!(contents(&engine, new).await, ["subscribed", "changed"]);
+    assert_eq!(engine.all_stats().topics[&topic].undeliverable, 0);
 }

@@ -39,7 +39,13 @@ fn a_set_finds_exactly_the_filters_that_match() {
     for (seed, size) in (0..).zip([0, 1, 4, 5, 9, 63, 64, 65, 130, 300, 1000, 2000]) {
         let rng = &mut Rng::with_seed(seed);
         let filters: Vec<_> = (0..size).map(|_| filter(rng)).collect();
-        let set = FilterSet::new(filters.clone());
+        let (first, later) = filters.split_at(size - size / 12);
+        let mut set = FilterSet::new(first.to_vec());
+        // A message between two additions leaves the set in several parts.
+        for filter in later {
+            set.matching(&Candidate::new(b"", Vec::new()), &mut Vec::new());
+            set.push(filter.clone());
+        }
         for _ in 0..60 {
             let body = generate::document(rng, 3).to_string().replacen(
                 "\"c\"",

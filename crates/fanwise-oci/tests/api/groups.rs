@@ -1,5 +1,9 @@
 //! The rules of consumer groups.
 
+use std::pin::pin;
+use std::sync::Arc;
+use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
+use std::task::{Context, Wake, Waker};
 use std::time::Duration;
 
 use serde_json::json;
@@ -121,4 +125,31 @@ async fn names_clash_in_any_case_and_script() {
         let reply = client.send("POST /consumerGroups", named(name)).await;
         reply.assert_refused(409, "Conflict", "already has");
     }
+}
+
+#[tokio::test]
+async fn edits_of_other_queues_do_not_wake_a_waiting_poll() {
+    struct Wakes(AtomicUsize);
+    impl Wake for Wakes {
+        fn wake(self: Arc<Self>) {
+            self.0.fetch_add(1, Relaxed);
+        }
+    }
+    let client = Client::new();
+    let queue = client.queue(json!({})).await;
+    let (path, wakes) = (
+        format!("/queues/{queue}/messages"),
+        Arc::new(Wakes(0.into())),
+    );
+    let (mut poll, waker) = (pin!(client.get(&path)), Waker::from(wakes.clone()));
+    assert!(
+        poll.as_mut()
+            .poll(&mut Context::from_waker(&waker))
+            .is_pending()
+    );
+    let other = client.queue_with_groups(json!({})).await;
+    client.group(&other, json!({})).await;
+    assert_eq!(wakes.0.load(Relaxed), 0);
+    client.put(&queue, json!([{"content": "m"}])).await.ok();
+    assert_eq!(column(&poll.await.ok()["messages"], "content"), ["m"]);
 }
