@@ -1,4 +1,4 @@
-//! The receive attempt ids of the last five minutes, with what each attempt got.
+//! The receive attempt ids of the last five minutes, with the messages that each got, so that a retry gets the same ones.
 
 use std::collections::BTreeSet;
 

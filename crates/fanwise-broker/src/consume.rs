@@ -137,7 +137,7 @@ impl Broker {
         Ok(self.state(queue)?.backlog.next_position)
     }
 
-    /// Drops a slice of a group's entries below `end`. Returns whether none is left.
+    /// Drops a bounded number of a group's entries below the position `end`. Returns whether none is left.
     pub fn purge_group(
         &mut self,
         now: Time,

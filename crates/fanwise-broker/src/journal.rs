@@ -1,5 +1,6 @@
-//! One record for each commit's changes to entries, kept until the pages have caught up.
+//! A write-ahead log of the changes to queue entries, with one record for each commit.
 //!
+//! Entries are otherwise stored in pages. A record is *folded* by writing the pages that it changed, and then deleted.
 //! Most entries are deleted while they are still only in the journal, and never cost a page.
 
 use std::collections::VecDeque;
@@ -14,7 +15,7 @@ use crate::output::Commit;
 const BYTES_MAX: usize = 8 << 20;
 const RECORDS_MAX: usize = 2048;
 
-/// Pages and records that one commit folds, beyond as many pages as it dirtied itself.
+/// How many pages and records one commit folds at most, plus one for each page that it changed itself.
 const FOLD_SLICE: usize = 128;
 
 /// A page whose stored form lacks something that only the journal has.

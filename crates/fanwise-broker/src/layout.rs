@@ -7,11 +7,11 @@
 //! | reader, note | key | JSON | the resource's |
 //! | move task | id | JSON | the ten latest of a queue |
 //! | mark | name | a number, such as a reader's position or a step of the clock | until removed |
-//! | log | topic | its extent | while it is wanted or holds anything |
+//! | log | topic | its extent | while it has an archive, a reader or a message |
 //! | attempt | backlog, attempt id | receipts | the deduplication window |
 //! | dedup | commit | the ids that the commit accepted | the deduplication window |
 //! | page | backlog, number | the entries among 64 positions | until all are done |
-//! | journal | commit | the commit's changes to entries | until the pages have caught up |
+//! | journal | commit | the commit's changes to entries | until its changes are in the pages |
 //! | transfers | shard, number | messages bound for another shard | until that shard has taken them |
 //!
 //! These go to a table of bodies, which start-up does not read:

@@ -1,10 +1,10 @@
 //! The state machine behind topics and queues.
 //!
-//! Each operation takes the time as an argument, changes memory at once and adds to the open
-//! commit. The caller seals that commit, stores it, and only then tells anyone what happened.
+//! Each operation takes the time as an argument, changes memory at once and adds its writes to the
+//! *open commit*. The caller *seals* that commit, which closes it, then stores it, and only then tells anyone what happened.
 //! Memory holds an index; bodies are opaque bytes that go to the store and are never read here.
 //!
-//! The time that an operation takes is steady, and the times in its result are times of day: see [`Timeline`].
+//! The time given to an operation is steady time, which never steps, and those in its result are times of day: see [`Timeline`].
 
 mod attempts;
 mod backlog;

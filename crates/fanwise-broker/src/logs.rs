@@ -1,7 +1,7 @@
 //! The logs of topics that have an archive or a reader.
 //!
 //! A log keeps a copy of each message in segments of its own. So it costs no memory for a message,
-//! is read in order, and pins no block that queues have finished with.
+//! is read in order, and does not keep the queues' own copies on disk.
 
 use std::collections::{BTreeMap, BTreeSet};
 
@@ -14,7 +14,7 @@ use crate::records::{Record, RecordsWriter};
 
 const SEGMENT_BYTES: usize = 64 * 1024;
 
-/// A stored part of a log, as whoever trims it has read it.
+/// What trimming needs to know of a stored part of a log.
 #[derive(Clone, Copy, Debug)]
 pub struct Segment {
     pub end: u64,

@@ -1,4 +1,4 @@
-//! Move tasks: each takes the messages that its source held at the start, oldest first.
+//! Move tasks, or redrives: each moves the messages that its source queue held at the start to another, oldest first.
 
 use std::collections::{BTreeMap, BTreeSet};
 
@@ -19,7 +19,7 @@ pub struct Move {
     task: MoveTask,
     /// The source's next position at the start.
     end: u64,
-    /// What the source held on all shards. Each moves its part at that part of the rate.
+    /// What the source held on all shards. Each shard gets a share of the rate in proportion to what it held.
     #[serde(default)]
     whole: u64,
 }

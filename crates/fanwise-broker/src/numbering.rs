@@ -25,7 +25,9 @@ pub(crate) fn block_after(next: u64, age: Millis) -> u64 {
     next.max(number_after(next << PLACE_BITS, age) >> PLACE_BITS)
 }
 
-/// Subscriptions' ARNs and confirmation tokens are made from these. A cluster's shard has only its own, which stay.
+/// The resource id to go on from. ARNs and confirmation tokens are made from ids, so none may come twice.
+///
+/// A cluster's shard gives out only ids from [`FIRST_LOCAL_ID`] on, which users never see and which are not skipped.
 pub fn id_after(last: u32, age: Millis) -> u32 {
     skip(last.into(), (FIRST_LOCAL_ID / 4 * 3).into(), age) as u32
 }

@@ -1,6 +1,6 @@
-//! Messages on their way to another shard of a cluster. A lone broker has none.
+//! Messages on their way to another shard of a cluster. A single server has none.
 //!
-//! A transfer is stored by the commit that makes it, and retains its message's block as a queue's entry would.
+//! Each is a *transfer*. It is stored by the commit that makes it, and keeps its message stored as a queue's entry would.
 //! Transfers travel in numbered batches, and the receiver takes each sender's batches in order and once.
 
 use std::collections::BTreeMap;

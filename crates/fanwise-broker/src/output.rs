@@ -54,7 +54,7 @@ impl Commit {
     }
 }
 
-/// Everything outside itself that a change to a backlog touches.
+/// What a change to a queue's entries needs besides the queue.
 #[derive(Default)]
 pub(crate) struct Output {
     pub commit: Commit,
@@ -70,7 +70,7 @@ impl Output {
         self.blocks.add(arrived, payload, &mut self.commit)
     }
 
-    /// Lets go of one use of a message.
+    /// Notes that one entry or transfer no longer needs this message.
     pub fn release(&mut self, number: u64) {
         self.blocks.release(number, &mut self.commit);
     }

@@ -27,7 +27,7 @@ pub struct Prepared {
 }
 
 impl Prepared {
-    /// Not if it goes only to a log.
+    /// False if it goes only to a log.
     pub fn takes_index_memory(&self) -> bool {
         !self.targets.is_empty() || self.dedup.is_some()
     }
@@ -53,7 +53,7 @@ impl Target {
     }
 }
 
-/// The holders that take one message's deduplication id, for each scope.
+/// The topic and the queues' backlogs that must remember one message's deduplication id, for each scope.
 #[derive(Default)]
 pub(crate) struct Takers {
     in_resource: Vec<Id>,

@@ -1,4 +1,4 @@
-//! The value of a block or log segment: records one after another, then where each ends.
+//! How several messages are stored in one value, a block or a log segment: their records, then the offset where each ends.
 //!
 //! In a compacted block, the place of a finished message holds no bytes.
 

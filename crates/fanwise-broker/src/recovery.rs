@@ -30,7 +30,7 @@ pub struct Recovery {
     pub(crate) catalog: Catalog,
     /// The time of day, until [`Recovery::resume`] makes it the steady time to go on from.
     clock: Time,
-    /// The steady time of the last commit, until then.
+    /// The steady time of the last commit. [`Recovery::resume`] takes it.
     stopped: Option<Time>,
     pub(crate) last_commit: Option<u64>,
     /// The queue of each live backlog.

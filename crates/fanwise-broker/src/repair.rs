@@ -166,7 +166,7 @@ impl Repair {
     }
 }
 
-/// Those whose deletion is lost, so that a later resource has the same key.
+/// The resources whose deletion is lost, so that a later one has the same key.
 fn superseded<T: Resource>(listing: &Listing<T>) -> impl Iterator<Item = Id> {
     let metas = listing.iter().map(|it| it.meta());
     metas
@@ -239,7 +239,7 @@ fn drop_bodiless(broker: &mut Broker, queue: Id, stored: &Uses) -> Option<String
     })
 }
 
-/// A log has no holes, so it starts again after its last one.
+/// A log may have no holes, so it is cut to start after its last lost segment.
 fn close_holes(
     broker: &mut Broker,
     catalog: &Catalog,

@@ -13,7 +13,7 @@ use crate::backlog::Backlog;
 use crate::layout::{Key, check_name, tag};
 use crate::shard::QueueState;
 
-/// Ids kept in hand, so that no edit runs out halfway.
+/// An edit is refused once fewer ids than this are left, so that none runs out halfway.
 const IDS_SPARE: u32 = 1 << 24;
 
 #[derive(Serialize, Deserialize)]

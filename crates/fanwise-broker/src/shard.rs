@@ -18,7 +18,7 @@ use crate::moves::Moves;
 use crate::outbox::Outbox;
 use crate::output::{Commit, Output};
 
-/// Random, and fixed when a store is first used. Keys hashes, message ids and receipts.
+/// Random, and fixed when a store is first used. It is the key for hashes, message ids and receipts.
 pub type Secret = [u8; 32];
 
 #[derive(Serialize, Deserialize)]

@@ -12,7 +12,7 @@ use crate::Broker;
 
 /// Each change of the offset is stored as a mark with this prefix, followed by its steady time.
 const STEP: &str = "clock/step/";
-/// Likewise the end of each long stop. The value is the length of all long stops so far.
+/// Likewise the end of each long time in which the server was not running. The value is the length of all such stops so far.
 const STOP: &str = "clock/stop/";
 
 /// Beyond this many steps or stops, the oldest are merged.

@@ -47,7 +47,7 @@ impl<'a> Attribute<'a> {
     }
 }
 
-/// A message on offer to filters.
+/// A message to try filters on.
 #[derive(Debug)]
 pub struct Candidate<'a> {
     body: &'a [u8],

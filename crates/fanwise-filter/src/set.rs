@@ -1,4 +1,4 @@
-//! Finds the filters, among many, that take a message: the index proposes, and each proposed filter decides.
+//! Finds the filters, among many, that take a message: an index rules most out, and the rest are tried.
 
 use std::{ops::Range, sync::OnceLock};
 

@@ -45,7 +45,7 @@ pub struct Receipt {
     pub receives: u32,
 }
 
-/// What a queue knows of one of its messages.
+/// One message's place in a queue: all that the queue knows of it, without its body.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Entry {
     pub receipt: Receipt,
@@ -76,7 +76,7 @@ pub struct Settlement {
     pub action: Action,
 }
 
-/// Which receipts are good enough.
+/// Which of a message's receipts may settle it.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub enum Accept {
     /// The latest, while its lease lasts.

@@ -23,7 +23,7 @@ pub enum Error {
     Conflict,
     #[error("the log no longer holds offset {offset}: it starts at {first}")]
     LogTrimmed { offset: u64, first: u64 },
-    /// The request breaks a rule of the core that an API should have checked.
+    /// The request breaks one of the engine's rules, which an API should have checked.
     #[error("{0}")]
     Invalid(String),
     /// Worth trying again later.

@@ -27,7 +27,7 @@ pub use stats::{Depth, GroupStatus, LogStatus, QueueCounters, QueueStats, Setbac
 
 use serde::{Deserialize, Serialize};
 
-/// Milliseconds since 1970-01-01T00:00Z on the server's clock, which never goes back.
+/// Milliseconds since 1970-01-01T00:00Z on the server's clock.
 pub type Time = u64;
 
 /// A length of time in milliseconds.

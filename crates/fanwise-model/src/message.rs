@@ -4,7 +4,7 @@ use serde::{Deserialize, Serialize};
 
 use crate::{Id, Millis, Time};
 
-/// The most that the core stores for one message. Each API has a lower limit of its own.
+/// The most that the engine stores for one message. Each API has a lower limit of its own.
 pub const MESSAGE_BYTES_MAX: usize = 2 * 1024 * 1024;
 
 /// Stored field by field, so a change here is a change of the data format.
@@ -15,7 +15,7 @@ pub struct Message {
     pub group: Option<String>,
     /// Only FIFO topics and queues deduplicate.
     pub dedup_id: Option<String>,
-    /// Fields that the core stores and never reads, such as a subject or a trace header.
+    /// Fields that the engine stores and never reads, such as a subject or a trace header.
     pub details: Vec<(String, String)>,
     /// Replaces the queue's own delay.
     pub delay: Option<Millis>,

@@ -39,7 +39,7 @@ pub struct Meta {
 pub enum Ordering {
     /// Groups take turns; a message in flight blocks nothing.
     Unordered,
-    /// Strict order and a lock for each group. A resource never changes to or from this.
+    /// Strict order in each group: a message in flight blocks the later ones. A resource never changes to or from this.
     Fifo(DedupScope),
 }
 
@@ -216,7 +216,7 @@ pub enum ReplayStatus {
 
 /// Makes a topic keep a log, and holds the log from the reader's position on.
 ///
-/// The position is the mark named `key`. It starts at the log's end and goes with the reader.
+/// The position is stored as a named number, the *mark* `key`. It starts at the log's end, and is deleted with the reader.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Reader {
     pub key: String,

@@ -9,7 +9,7 @@ use crate::{Entry, Time};
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Depth {
-    /// Includes those that wait behind a FIFO group's lock.
+    /// Includes those that wait behind a FIFO group's first message.
     pub visible: u64,
     pub in_flight: u64,
     pub delayed: u64,

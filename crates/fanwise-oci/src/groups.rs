@@ -258,7 +258,7 @@ fn check_name_is_free(catalog: &Catalog, topic: &Topic, group: &Subscription) ->
     }
 }
 
-/// Sending back what was read is allowed, as tools that manage whole resources do.
+/// An update may repeat the primary group's fixed settings, as Terraform does, but not change them.
 fn check_primary(before: &Subscription, after: &Subscription) -> Result<()> {
     if after.filter.is_some() {
         return Err(Error::invalid(

@@ -8,7 +8,7 @@
 //! | its dead letters | queue | the group's id and `-dlq` |
 //!
 //! Every queue has a primary group, whose id is the queue's. The `CONSUMER_GROUPS` capability
-//! only makes it visible, which is how it inherits the backlog.
+//! only makes that group visible, so it has the messages from before the capability was added.
 
 use std::collections::BTreeSet;
 use std::sync::Arc;

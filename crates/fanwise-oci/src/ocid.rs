@@ -9,7 +9,7 @@ pub fn new(kind: &str) -> String {
 
 /// The id that `name` has in every store, so that programs can hold it in their settings. The formula must never change.
 ///
-/// A resource that was renamed keeps its id, so its successor gets a random one.
+/// A resource that was renamed keeps its id, so a new one with its former name gets a random id.
 pub fn stable(catalog: &Catalog, kind: &str, name: &str) -> String {
     let [first, second] = [0, 1].map(|seed| xxh3_128_with_seed(name.as_bytes(), seed));
     let id = format!("ocid1.{kind}.oc1..{first:032x}{:08x}", second as u32);

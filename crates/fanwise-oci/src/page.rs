@@ -15,7 +15,7 @@ const PAGE_SIZE_DEFAULT: u32 = 100;
 #[derive(Clone, Debug, Default, Deserialize)]
 pub struct Paging {
     pub limit: Option<i64>,
-    /// The `next` of the page before.
+    /// The token that came with the page before.
     pub page: Option<String>,
 }
 
@@ -80,7 +80,7 @@ pub enum SortOrder {
 pub struct Sorting {
     #[serde(default)]
     pub sort_by: SortBy,
-    /// Without it, times descend and names ascend.
+    /// By default, times descend and names ascend.
     pub sort_order: Option<SortOrder>,
 }
 

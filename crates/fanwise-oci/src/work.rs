@@ -1,4 +1,4 @@
-//! Work requests and retry tokens: kept as catalog notes, and committed together with the change that they record.
+//! Work requests and retry tokens: kept as small records in the catalog, and committed together with the change that they record.
 //!
 //! A change is committed before its answer, so every work request has already succeeded.
 

@@ -16,14 +16,14 @@ const NO_GROUP: GroupRef = GroupRef::MAX;
 pub struct Group {
     /// Empty for the messages that have no group.
     pub name: Arc<str>,
-    /// The ends of the group's list, which runs through its slots.
+    /// The first and last position of the group's linked list of entries.
     pub head: u64,
     pub tail: u64,
     pub bytes: u64,
     pub count: u32,
     pub in_flight: u32,
     pub delayed: u32,
-    /// How many of its entries are in the backlog's `aside` set.
+    /// How many of its visible entries are not on that list, but in the backlog's `aside` set.
     pub aside: u32,
     previous_turn: GroupRef,
     next_turn: GroupRef,

@@ -1,4 +1,4 @@
-//! Receiving entries and settling them.
+//! Leases, which hide a received entry for a time: giving, checking and changing them.
 
 use std::sync::Arc;
 
@@ -12,7 +12,7 @@ use super::{Backlog, Context};
 use crate::SLICE;
 use crate::ops::{Op, Progress};
 
-/// A receive in the making.
+/// A receive, with the entries that it has taken so far.
 struct Receiving<'a> {
     request: &'a Receive,
     entries: Vec<Entry>,
@@ -72,7 +72,7 @@ impl Backlog {
             }
             receiving.bytes += slot.size() as usize;
             if self.is_expired(&slot, context) || context.dead.len() >= SLICE {
-                // Clean-up is a slice behind. A waiting receive tries again after the next one.
+                // Expiry and dead letters are done in bounded steps. A waiting receive tries again after the next one.
                 self.wakes_polls = true;
                 self.groups.end_turn(group);
                 receiving.is_over = true;
@@ -124,7 +124,7 @@ impl Backlog {
         progress
     }
 
-    /// The caller refreshes the group.
+    /// The caller must then update whether the group is ready, with `refresh`.
     fn replace_lease(
         &mut self,
         position: u64,

@@ -1,4 +1,5 @@
-//! The messages of one queue between two purges. No operation here scans them.
+//! A backlog: the entries of one queue since its last purge. An entry is one message's place in the queue, and its
+//! position is its number there. No operation here scans them.
 //!
 //! Each group has a list in order of arrival. In a FIFO backlog every entry stays on that list, and
 //! the group is ready while its head is visible. In an unordered one an entry leaves the list when
@@ -33,7 +34,7 @@ pub struct Context<'a> {
     pub dead_letter: Option<&'a DeadLetter>,
     pub counters: &'a mut QueueCounters,
     pub out: &'a mut Output,
-    /// Entries taken out for the dead-letter queue. Their blocks are still retained.
+    /// Entries taken out for the dead-letter queue. Their messages stay stored until the caller releases them.
     pub dead: Vec<Entry>,
 }
 
@@ -172,7 +173,7 @@ impl Backlog {
                 .is_some_and(|it| it.dead_letter_source.is_some())
     }
 
-    /// Takes an entry out and lets go of its block.
+    /// Takes an entry out, and releases its stored message.
     pub fn remove(&mut self, position: u64, out: &mut Output) -> u64 {
         let number = self.detach(position, out);
         out.release(number);

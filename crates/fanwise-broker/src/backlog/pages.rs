@@ -1,4 +1,4 @@
-//! A backlog's entries by position, at 32 bytes each however sparse they are.
+//! A queue's entries in memory, in pages of 64 positions. An entry's slot takes 32 bytes however sparse its page is.
 
 use std::collections::BTreeMap;
 
@@ -76,7 +76,7 @@ pub struct Page {
     /// A bit for each position that has a slot.
     present: u64,
     slots: Vec<Slot>,
-    /// Whether the journal has it on its list of pages to write.
+    /// Whether it has changed since it was last stored.
     pub is_dirty: bool,
     pub is_stored: bool,
 }
@@ -147,7 +147,7 @@ impl Pages {
         page.find(position).map(|rank| &page.slots[rank])
     }
 
-    /// For a position that the backlog's own structures name.
+    /// Panics if there is no such entry, so the position must come from one of the backlog's indexes.
     pub fn slot(&self, position: u64) -> &Slot {
         self.get(position).expect("indexes name only live entries")
     }

@@ -1,4 +1,6 @@
 //! A backlog's pages in the store: writing them, reading them back, and clearing them away.
+//!
+//! A page holds the entries among 64 positions, as a list of [`Op`]s. The journal has the ops since it was written.
 
 use super::pages::{NO_POSITION, PAGE_POSITIONS, Slot};
 use super::{Backlog, page_key};

@@ -8,7 +8,7 @@ use crate::SLICE;
 use crate::ops::Progress;
 
 impl Backlog {
-    /// Does a slice of what is due. If more is left, `due` stays in the past.
+    /// Does a bounded part of what is due. If more is left, `due` stays in the past.
     pub fn catch_up(&mut self, context: &mut Context) {
         if self.due > context.now {
             return;
@@ -21,7 +21,7 @@ impl Backlog {
         self.due = next_visible.min(next_expiry);
     }
 
-    /// Judges every entry afresh, after a change of retention.
+    /// Has every entry checked for expiry again, after a change of retention.
     pub fn reconsider(&mut self) {
         self.expiry_cursor = 0;
         self.due = 0;
@@ -79,7 +79,7 @@ impl Backlog {
         context.expiry(slot.enqueued()) <= context.now
     }
 
-    /// Returns when there is next something to reveal.
+    /// Ends the leases and delays that are over. Returns when the next one is.
     fn reveal(&mut self, context: &mut Context) -> Time {
         for _ in 0..SLICE {
             match self.hidden.first() {

@@ -1,4 +1,4 @@
-//! Questions about a backlog.
+//! Reading a queue's entries, groups and statistics without changing them.
 
 use std::collections::BinaryHeap;
 use std::sync::Arc;
@@ -134,7 +134,7 @@ impl Backlog {
         least.into_sorted_vec().into_iter().cloned().collect()
     }
 
-    /// Up to `limit` of a group's entries below `end`, each list from its head.
+    /// The positions of up to `limit` of a group's entries below `end`, whether visible or hidden.
     pub fn members(&self, name: &str, end: u64, limit: usize) -> Vec<u64> {
         let Some(at) = self.groups.find(name) else {
             return Vec::new();

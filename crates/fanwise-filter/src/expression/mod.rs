@@ -79,7 +79,7 @@ impl Expression {
         }
     }
 
-    /// A guard that holds whenever the expression comes out as `wanted`.
+    /// A condition for the index, which holds whenever the expression comes out as `wanted`.
     pub fn guard(&self, wanted: bool) -> Guard {
         match (self, wanted) {
             (Expression::Test(test), _) => test.guard(wanted),
@@ -134,7 +134,7 @@ impl Test {
             Check::Equals(text) => Probe::Text(text.as_bytes().into()),
             Check::Prefix(prefix) => Probe::Prefix(prefix.as_bytes().into()),
             Check::Suffix(suffix) => Probe::Suffix(suffix.as_bytes().into()),
-            // The index rounds numbers, so they cannot veto.
+            // The index rounds numbers, so a hit on one is not exact enough to rule a filter out.
             Check::Compare(..) if !wanted => return Guard::always(),
             Check::Compare(Comparison::Equal, number) => Probe::Number(number.nearest),
             Check::Compare(Comparison::Less | Comparison::AtMost, number) => {

@@ -1,4 +1,4 @@
-//! The probes on one field: from a value to the bits that it sets.
+//! Indexes the tests, or *probes*, that filters make on one field. Each has a bit, which a value that passes it sets.
 
 use std::{collections::BTreeMap, sync::Arc};
 

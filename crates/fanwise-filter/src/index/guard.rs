@@ -31,7 +31,7 @@ pub(crate) enum Probe {
     AtMost(f64),
 }
 
-/// Holds when each clause has a probe that hits, and no veto hits.
+/// Holds when the message passes a probe of each clause, and none of the probes that are vetoes.
 #[derive(Clone, Debug, Default)]
 pub(super) struct Row {
     pub clauses: Vec<Vec<(Field, Probe)>>,
@@ -54,7 +54,7 @@ impl Guard {
         }])
     }
 
-    /// The probe must be exact: a hit rules the filter out unasked.
+    /// The probe must be exact, since a message that passes it is never tried on the filter.
     pub fn veto(field: Field, probe: Probe) -> Guard {
         Guard(vec![Row {
             clauses: Vec::new(),

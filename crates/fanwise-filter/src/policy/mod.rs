@@ -1,4 +1,4 @@
-//! SNS filter policies, held as alternatives of at most five keys each.
+//! SNS filter policies. Each `$or` is multiplied out, so a policy is a list of *alternatives* of at most five keys each.
 
 mod parse;
 mod parse_term;
@@ -43,7 +43,7 @@ struct Leaf {
     source: String,
 }
 
-/// One way to satisfy a leaf: by a value that a term accepts, or by having no value.
+/// One way to satisfy a key: by a value that a term accepts, or by having no value.
 #[derive(Clone, Copy, Debug)]
 struct Requirement {
     leaf: usize,

@@ -1,4 +1,4 @@
-//! Reads a policy's keys, nesting and `$or` into alternatives, within SNS's limits.
+//! Reads a policy, within SNS's limits, into a list of *alternatives*: sets of keys, one of which a message must meet whole.
 
 use serde_json::{Map, Value};
 

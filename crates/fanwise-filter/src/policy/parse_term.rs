@@ -1,4 +1,4 @@
-//! Reads one term of a policy, refusing a bad one in SNS's words.
+//! Reads one *term* of a policy: an element of a key's array, such as `"a"` or `{"prefix": "a"}`. Errors are in SNS's words.
 
 use std::{net::IpAddr, ops::Bound};
 

@@ -33,7 +33,7 @@ pub(super) enum Term {
     AnythingBut(Excluded),
 }
 
-/// What `anything-but` turns away. Its list has no limit on length, so strings and numbers are sorted for searching.
+/// The values that `anything-but` rejects. Its list has no limit on length, so strings and numbers are sorted for searching.
 #[derive(Debug, Default)]
 pub(super) struct Excluded {
     texts: Vec<String>,

@@ -1,4 +1,4 @@
-//! Decides whether a message meets one alternative of a policy, in one pass over the values that the policy names.
+//! Decides whether a message meets all the keys in one `$or` branch of a policy, in one pass over the values they name.
 //!
 //! Keys under the same array must be met by the same element. Trying every choice of one element from each array would take
 //! exponential time, so each value instead reports the sets of keys it can meet: an object joins its members' sets and an

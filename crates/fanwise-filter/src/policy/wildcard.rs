@@ -45,7 +45,7 @@ impl Wildcard {
         Ok(Wildcard { head, after_stars })
     }
 
-    /// Its share of a policy's wildcard complexity.
+    /// What it counts toward SNS's limit on a policy's wildcard complexity.
     pub fn points(&self) -> usize {
         match self.after_stars.len() {
             stars @ (0 | 1) => stars,

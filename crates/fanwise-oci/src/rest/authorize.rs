@@ -1,7 +1,7 @@
 //! The permission that each operation needs on a server with keys.
 //!
 //! A queue, with its primary group, goes by its display name. Another group goes by `QUEUE/GROUP`.
-//! An allow rule gives only what it names, but a deny rule also covers what lies within.
+//! An allow rule gives only what it names, but a deny rule on a queue also covers its groups and dead letters.
 
 use fanwise_access::{Identity, Key, Refusal, Resource};
 use fanwise_model::{Api, Catalog};

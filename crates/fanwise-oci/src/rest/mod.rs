@@ -57,7 +57,7 @@ fn required<T>(field: &str, value: Option<T>) -> Result<T> {
     value.ok_or_else(|| Error::missing(field))
 }
 
-/// The answer to a request that was turned away before it came here.
+/// The answer to a request that the server refused before routing it, such as one without a valid key.
 pub fn refuse<B>(request: &Request<B>, refusal: &Refusal) -> Response<Bytes> {
     with_request_id(request, answer::refusal(&refusal.clone().into()))
 }
