@@ -41,12 +41,8 @@ pub(super) struct RemotePolls {
     receives: AtomicU64,
 }
 
-/// Forgets a scope's lock with the last poll that uses it.
-struct LockUser<'a> {
-    polls: &'a RemotePolls,
-    scope: Scope,
-    lock: Option<Arc<tokio::sync::Mutex<()>>>,
-}
+/// When dropped, forgets a scope's lock unless another poll uses it.
+struct LockCleanup<'a>(&'a RemotePolls, &'a Scope);
 
 impl RemotePolls {
     pub fn new(count_max: usize) -> Self {
@@ -58,28 +54,21 @@ impl RemotePolls {
     }
 
     async fn one_at_a_time(&self, scope: Scope, watch: impl Future<Output = ()>) {
-        let lock = Some(self.locks.lock().entry(scope.clone()).or_default().clone());
-        let user = LockUser {
-            polls: self,
-            scope,
-            lock,
-        };
-        if let Some(lock) = &user.lock {
-            let _guard = lock.lock().await;
-            watch.await;
-        }
+        let _cleanup = LockCleanup(self, &scope);
+        let lock = self.locks.lock().entry(scope.clone()).or_default().clone();
+        let _guard = lock.lock().await;
+        watch.await;
     }
 }
 
-impl Drop for LockUser<'_> {
+impl Drop for LockCleanup<'_> {
     fn drop(&mut self) {
-        let mut locks = self.polls.locks.lock();
-        if self
-            .lock
-            .take()
-            .is_some_and(|it| Arc::strong_count(&it) == 2)
+        let mut locks = self.0.locks.lock();
+        if locks
+            .get(self.1)
+            .is_some_and(|it| Arc::strong_count(it) == 1)
         {
-            locks.remove(&self.scope);
+            locks.remove(self.1);
         }
     }
 }
@@ -169,7 +158,7 @@ impl Node {
 
     /// Asks one node after another, until one has messages.
     async fn take(&self, shards: &[ShardId], request: &Receive) -> Result<Received> {
-        let mut is_partial = false;
+        let mut nothing = Received::default();
         for (owner, shards) in self.by_owner(shards) {
             let received = match owner {
                 Owner::Here => self
@@ -184,23 +173,17 @@ impl Node {
             };
             match received {
                 Ok(received) if !received.deliveries.is_empty() => return Ok(received),
-                Ok(received) => is_partial |= received.is_partial,
+                Ok(received) => nothing.is_partial |= received.is_partial,
                 Err(CallError::Refused(error)) => return Err(error),
-                Err(CallError::NotHere) => is_partial = true,
                 // What it may have leased comes back with the attempt id, or when the lease ends.
                 Err(CallError::Lost) if request.attempt_id.is_some() => {
-                    return Ok(Received {
-                        deliveries: Vec::new(),
-                        is_partial: true,
-                    });
+                    nothing.is_partial = true;
+                    break;
                 }
-                Err(CallError::Lost) => is_partial = true,
+                Err(CallError::NotHere | CallError::Lost) => nothing.is_partial = true,
             }
         }
-        Ok(Received {
-            deliveries: Vec::new(),
-            is_partial,
-        })
+        Ok(nothing)
     }
 
     /// Fills one receive from several shards, whose commits overlap.
