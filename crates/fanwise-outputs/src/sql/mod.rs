@@ -34,7 +34,7 @@ use crate::{Access, Database, Error, Origin, Output, Progress, Row, TableSetting
 use connection::Connection;
 use dialect::Dialect;
 use progress::ProgressRow;
-use session::Session;
+use session::{Session, State};
 
 pub(crate) enum Server {
     File(PathBuf),
@@ -92,9 +92,9 @@ pub(crate) struct SqlOutput {
     server: Server,
     name: TableName,
     settings: TableSettings,
-    origin: Origin,
+    progress: ProgressRow,
     access: Arc<Access>,
-    session: Option<Session>,
+    open: Option<(Box<dyn Connection>, State)>,
 }
 
 impl SqlOutput {
@@ -106,30 +106,35 @@ impl SqlOutput {
         access: Arc<Access>,
     ) -> Self {
         Self {
+            progress: ProgressRow {
+                dialect: server.dialect(),
+                table: name.progress_table(),
+                origin,
+            },
             server,
             name,
             settings,
-            origin,
             access,
-            session: None,
+            open: None,
         }
     }
 
-    async fn session(&mut self) -> Result<&mut Session, Error> {
-        let session = match self.session.take() {
-            Some(session) => session,
-            None => Session::new(
-                self.server.connect(&self.access, &self.origin).await?,
-                self.name.clone(),
-                self.settings.clone(),
-                ProgressRow {
-                    dialect: self.server.dialect(),
-                    table: self.name.progress_table(),
-                    origin: self.origin.clone(),
-                },
-            ),
+    async fn session(&mut self) -> Result<Session<'_>, Error> {
+        let open = match self.open.take() {
+            Some(open) => open,
+            None => {
+                let connection = self.server.connect(&self.access, &self.progress.origin);
+                (connection.await?, State::default())
+            }
         };
-        Ok(self.session.insert(session))
+        let (connection, state) = self.open.insert(open);
+        Ok(Session {
+            connection: &mut **connection,
+            state,
+            name: &self.name,
+            settings: &self.settings,
+            progress: &mut self.progress,
+        })
     }
 }
 
@@ -144,8 +149,8 @@ impl Output for SqlOutput {
     }
 
     async fn commit(&mut self) -> Result<Progress, Error> {
-        match &mut self.session {
-            Some(session) => session.commit().await,
+        match self.open {
+            Some(_) => self.session().await?.commit().await,
             None => Err(Error::unavailable("the connection was closed")),
         }
     }
@@ -155,11 +160,10 @@ impl Output for SqlOutput {
     }
 
     fn has_table(&self) -> bool {
-        self.origin.has_table || self.session.as_ref().is_some_and(|it| it.has_table)
+        self.progress.origin.has_table
     }
 
     fn close(&mut self) {
-        self.origin.has_table = self.has_table();
-        self.session = None;
+        self.open = None;
     }
 }

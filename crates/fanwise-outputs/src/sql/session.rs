@@ -15,13 +15,9 @@ use crate::{Error, OnConflict, Progress, Row, TableSettings, Written};
 /// How long a table's description is trusted, since others may alter the table.
 const DESCRIPTION_LIFETIME: Duration = Duration::from_secs(2);
 
-pub(super) struct Session {
-    connection: Box<dyn Connection>,
-    name: TableName,
-    settings: TableSettings,
-    progress: ProgressRow,
-    /// The table has existed during this run of the job, so it must not be created again.
-    pub has_table: bool,
+/// What is learnt on one connection, and forgotten with it.
+#[derive(Default)]
+pub(super) struct State {
     table: Option<Table>,
     described_at: Option<Instant>,
     strategy: Strategy,
@@ -29,31 +25,20 @@ pub(super) struct Session {
     uncommitted: Progress,
 }
 
-impl Session {
-    pub fn new(
-        connection: Box<dyn Connection>,
-        name: TableName,
-        settings: TableSettings,
-        progress: ProgressRow,
-    ) -> Self {
-        Self {
-            connection,
-            name,
-            settings,
-            has_table: progress.origin.has_table,
-            progress,
-            table: None,
-            described_at: None,
-            strategy: Strategy::default(),
-            uncommitted: Progress::default(),
-        }
-    }
+pub(super) struct Session<'a> {
+    pub connection: &'a mut dyn Connection,
+    pub state: &'a mut State,
+    pub name: &'a TableName,
+    pub settings: &'a TableSettings,
+    pub progress: &'a mut ProgressRow,
+}
 
+impl Session<'_> {
     pub async fn progress(&mut self) -> Result<Progress, Error> {
         self.describe().await?;
         let connection = &mut *self.connection;
         let table = self.progress.ensure_table(connection).await;
-        check_risk(&table.map_err(no_rows_fault)?, &self.settings)?;
+        check_risk(&table.map_err(no_rows_fault)?, self.settings)?;
         self.progress.read(connection).await.map_err(no_rows_fault)
     }
 
@@ -67,8 +52,8 @@ impl Session {
         if rows.is_empty() {
             return Ok(Written::Committed(from));
         }
-        let age = self.described_at.map(|it| it.elapsed());
-        if self.table.is_some() && age.is_some_and(|it| it < DESCRIPTION_LIFETIME) {
+        let age = self.state.described_at.map(|it| it.elapsed());
+        if self.state.table.is_some() && age.is_some_and(|it| it < DESCRIPTION_LIFETIME) {
             match self.write_as_described(from, rows).await {
                 // This answer may get the row dropped, so it must not rest on an old description.
                 Err(Error::Unfit(_)) if rows.len() == 1 => {}
@@ -81,30 +66,32 @@ impl Session {
 
     pub async fn commit(&mut self) -> Result<Progress, Error> {
         let outcome = self.connection.run("COMMIT").await.map_err(Error::from);
-        self.end_if_unfit(outcome).await.map(|()| self.uncommitted)
+        self.end_if_unfit(outcome)
+            .await
+            .map(|()| self.state.uncommitted)
     }
 
     fn schema(&mut self) -> Schema<'_> {
         Schema {
             connection: &mut *self.connection,
             dialect: self.progress.dialect,
-            name: &self.name,
+            name: self.name,
         }
     }
 
     /// Reads the table, and fails if rows must not be written to it.
     async fn describe(&mut self) -> Result<(), Error> {
-        let earlier = self.table.take();
+        let earlier = self.state.table.take();
         match self.schema().read(earlier.as_ref()).await? {
-            Some(table) => self.adopt(table),
-            None if self.has_table => Err(Error::table_is_gone()),
+            Some(table) => self.adopt(table).map(|it| self.state.table = Some(it)),
+            None if self.progress.origin.has_table => Err(Error::table_is_gone()),
             None => self.schema().check_no_namesake().await,
         }
     }
 
-    fn adopt(&mut self, mut table: Table) -> Result<(), Error> {
-        self.has_table = true;
-        check_risk(&table, &self.settings)?;
+    fn adopt(&mut self, mut table: Table) -> Result<Table, Error> {
+        self.progress.origin.has_table = true;
+        check_risk(&table, self.settings)?;
         if table.is_view {
             // A view shows neither the defaults of its table nor which rows of it can collide.
             table
@@ -119,28 +106,30 @@ impl Session {
             });
             table.add_keys(&named.collect::<Vec<_>>());
         }
-        update_key(&table, &self.settings)?;
-        self.strategy.may_read = true;
-        (self.table, self.described_at) = (Some(table), Some(Instant::now()));
-        Ok(())
+        update_key(&table, self.settings)?;
+        self.state.strategy.may_read = true;
+        self.state.described_at = Some(Instant::now());
+        Ok(table)
+    }
+
+    async fn create(&mut self, first: &Row) -> Result<Table, Error> {
+        let key = &self.settings.key;
+        if key.is_empty() && self.settings.on_conflict == OnConflict::Update {
+            return Err(Error::unavailable(
+                "the table does not exist; to have it created for on_conflict = \"update\", name its key with `key`",
+            ));
+        }
+        let table = self.schema().create(first, key).await?;
+        self.adopt(table)
     }
 
     async fn write_as_described(&mut self, from: Progress, rows: &[Row]) -> Result<Written, Error> {
-        if self.table.is_none() {
-            let key = self.settings.key.clone();
-            if key.is_empty() && self.settings.on_conflict == OnConflict::Update {
-                return Err(Error::unavailable(
-                    "the table does not exist; to have it created for on_conflict = \"update\", name its key with `key`",
-                ));
-            }
-            let table = self.schema().create(&rows[0], &key).await?;
-            self.adopt(table)?;
-        }
-        let Some(mut table) = self.table.take() else {
-            return Err(Error::table_is_gone());
+        let mut table = match self.state.table.take() {
+            Some(table) => table,
+            None => self.create(&rows[0]).await?,
         };
         let outcome = self.write_to(&mut table, from, rows).await;
-        self.table = Some(table);
+        self.state.table = Some(table);
         outcome
     }
 
@@ -151,25 +140,25 @@ impl Session {
         rows: &[Row],
     ) -> Result<Written, Error> {
         self.schema().follow(table, &rows[0]).await?;
-        let update_key = update_key(table, &self.settings)?;
+        let update_key = update_key(table, self.settings)?;
         let cells = batch::convert(table, rows, update_key.map_or(&[], |it| &it.columns))?;
         let transaction = Transaction {
             statements: Statements {
                 connection: &mut *self.connection,
                 dialect: self.progress.dialect,
-                name: &self.name,
+                name: self.name,
                 table,
                 count: 0,
             },
-            progress: &self.progress,
-            strategy: &mut self.strategy,
+            progress: self.progress,
+            strategy: &mut self.state.strategy,
             on_conflict: self.settings.on_conflict,
             update_key,
         };
         let rows: Vec<_> = cells.chunks(table.columns.len()).collect();
         let outcome = transaction.run(from, &rows).await;
         let done = self.end_if_unfit(outcome).await?;
-        self.uncommitted = done.progress(from);
+        self.state.uncommitted = done.progress(from);
         match done.conflicts.is_empty() {
             true => self.commit().await.map(Written::Committed),
             false => Ok(Written::Conflicts(done.conflicts)),

@@ -107,9 +107,10 @@ impl<'a> Transaction<'a> {
                 self.prepare_retry(&fault, chunk, looks_up);
                 continue;
             }
-            let outcome = match fault {
-                Fault::Violation(violation) => self.resolve(chunk[0], violation).await,
-                fault => Err(fault.into()),
+            let outcome = match (fault, self.update_key) {
+                (Fault::Violation(_), Some(key)) => self.update_again(key, chunk[0]).await,
+                (Fault::Violation(violation), None) => self.skip(chunk[0], violation).await,
+                (fault, _) => Err(fault.into()),
             };
             match outcome {
                 Ok(outcome) => self.record(&mut done, chunk, vec![outcome]),
@@ -129,6 +130,11 @@ impl<'a> Transaction<'a> {
     async fn begin(&mut self, from: Progress, to: Progress) -> Result<(), Error> {
         let connection = &mut *self.statements.connection;
         self.progress.begin(connection, from.rows, to).await
+    }
+
+    async fn set_savepoint(&mut self) -> Result<(), Error> {
+        let saved = self.statements.connection.set_savepoint().await;
+        saved.map_err(no_rows_fault)
     }
 
     /// False if the whole transaction is gone, as after a trigger's `ROLLBACK`.
@@ -236,8 +242,7 @@ impl<'a> Transaction<'a> {
         chunk: &[Cells<'_>],
         looks_up: bool,
     ) -> Result<Vec<Outcome<'a>>, Fault> {
-        let saved = self.statements.connection.set_savepoint().await;
-        saved.map_err(no_rows_fault)?;
+        self.set_savepoint().await?;
         let mut outcomes = vec![Outcome::Written; chunk.len()];
         match (self.update_key, looks_up) {
             (Some(key), _) => self.upsert(key, chunk, false).await?,
@@ -340,37 +345,39 @@ impl<'a> Transaction<'a> {
         }
     }
 
-    /// Decides about one row that broke a unique key. It does not fit unless it gave all of that key itself.
-    async fn resolve(
+    /// Tries one row once more, since another writer may have inserted or deleted its key after it was looked up.
+    async fn update_again(&mut self, key: &Key, row: Cells<'_>) -> Result<Outcome<'a>, Error> {
+        self.set_savepoint().await?;
+        let mut outcome = self.upsert(key, &[row], true).await;
+        if outcome.is_ok() {
+            outcome = self.statements.connection.release_savepoint().await;
+        }
+        if outcome.is_err() {
+            self.undo_after(outcome).await??;
+        }
+        Ok(Outcome::Written)
+    }
+
+    /// Ends the savepoint of work on a single row, and hands its outcome back unless the transaction cannot go on.
+    async fn undo_after<T>(
         &mut self,
-        row: Cells<'_>,
-        violation: Violation,
-    ) -> Result<Outcome<'a>, Error> {
-        let saved = self.statements.connection.set_savepoint().await;
-        saved.map_err(no_rows_fault)?;
-        let outcome = match self.update_key {
-            // Another writer may have inserted or deleted the key since it was looked up.
-            Some(key) => match self.upsert(key, &[row], true).await {
-                Ok(()) => match self.statements.connection.release_savepoint().await {
-                    Ok(()) => return Ok(Outcome::Written),
-                    Err(fault) => Err(fault),
-                },
-                Err(fault) => Err(fault),
-            },
-            None => self.compare(row, &violation).await,
-        };
-        let stored = match outcome {
-            Err(Fault::Failed(error @ Error::Unavailable { .. })) => return Err(error),
-            _ if !self.undo().await? => {
-                return Err(Error::unavailable("the database ended the transaction"));
-            }
-            Err(fault) if self.update_key.is_some() => return Err(fault.into()),
-            Err(fault) => {
-                self.strategy.may_read &= !matches!(fault, Fault::Denied(_));
-                Stored::Nothing
-            }
-            Ok(stored) => stored,
-        };
+        outcome: Result<T, Fault>,
+    ) -> Result<Result<T, Fault>, Error> {
+        match outcome {
+            Err(Fault::Failed(error @ Error::Unavailable { .. })) => Err(error),
+            _ if self.undo().await? => Ok(outcome),
+            _ => Err(Error::unavailable("the database ended the transaction")),
+        }
+    }
+
+    /// Skips one row that broke a unique key. It does not fit unless it gave all of that key itself.
+    async fn skip(&mut self, row: Cells<'_>, violation: Violation) -> Result<Outcome<'a>, Error> {
+        self.set_savepoint().await?;
+        let compared = self.compare(row, &violation).await;
+        let stored = self.undo_after(compared).await?.unwrap_or_else(|fault| {
+            self.strategy.may_read &= !matches!(fault, Fault::Denied(_));
+            Stored::Nothing
+        });
         let broken = self.broken_key(row, &violation);
         if stored != Stored::Nothing {
             let keys = broken.map_or_else(|| self.plain_keys(row), |it| vec![it]);
