@@ -89,6 +89,10 @@ impl Output for Isolated {
         isolate(self.0.commit()).await
     }
 
+    fn note_computed(&mut self, rows: u64) {
+        self.0.note_computed(rows);
+    }
+
     async fn skip(&mut self, from: Progress, to: Progress) -> Result<(), Error> {
         isolate(self.0.skip(from, to)).await
     }

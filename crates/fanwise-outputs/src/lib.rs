@@ -174,6 +174,9 @@ pub trait Output: Send {
         Err(Error::unavailable("no write is waiting for its commit"))
     }
 
+    /// Says that the rows with lower numbers have been computed, though they may be given to `write` one at a time.
+    fn note_computed(&mut self, _rows: u64) {}
+
     /// Moves the stored count past rows that will not be written.
     async fn skip(&mut self, from: Progress, to: Progress) -> Result<(), Error>;
 

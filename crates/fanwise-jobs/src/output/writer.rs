@@ -189,6 +189,7 @@ impl Writer {
             }
             while self.progress.rows < end {
                 self.open().await?;
+                self.output.note_computed(end);
                 let unwritten = rows
                     .get((self.progress.rows - first) as usize..)
                     .unwrap_or_default();

@@ -155,6 +155,12 @@ impl Output for SqlOutput {
         }
     }
 
+    fn note_computed(&mut self, rows: u64) {
+        if let Some((_, state)) = &mut self.open {
+            state.computed_rows = rows;
+        }
+    }
+
     async fn skip(&mut self, from: Progress, to: Progress) -> Result<(), Error> {
         self.session().await?.skip(from, to).await
     }

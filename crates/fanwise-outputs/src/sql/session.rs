@@ -1,6 +1,8 @@
 //! One connection's work for an output: it finds the table, checks that it is fit for the job, and writes batches.
 
-use std::time::{Duration, Instant};
+use std::time::Duration;
+
+use tokio::time::Instant;
 
 use super::batch;
 use super::connection::{Connection, no_rows_fault};
@@ -15,11 +17,17 @@ use crate::{Error, OnConflict, Progress, Row, TableSettings, Written};
 /// How long a table's description is trusted, since others may alter the table.
 const DESCRIPTION_LIFETIME: Duration = Duration::from_secs(2);
 
+/// How long it is trusted for refusing a row, if it was read after the row was computed.
+const REFUSAL_LIFETIME: Duration = Duration::from_millis(200);
+
 /// What is learnt on one connection, and forgotten with it.
 #[derive(Default)]
 pub(super) struct State {
     table: Option<Table>,
     described_at: Option<Instant>,
+    pub computed_rows: u64,
+    /// What `computed_rows` was when the table was described.
+    described_for_rows: u64,
     strategy: Strategy,
     /// Where the open transaction leads.
     uncommitted: Progress,
@@ -52,11 +60,15 @@ impl Session<'_> {
         if rows.is_empty() {
             return Ok(Written::Committed(from));
         }
-        let age = self.state.described_at.map(|it| it.elapsed());
-        if self.state.table.is_some() && age.is_some_and(|it| it < DESCRIPTION_LIFETIME) {
+        let age = self
+            .state
+            .described_at
+            .map_or(Duration::MAX, |it| it.elapsed());
+        if self.state.table.is_some() && age < DESCRIPTION_LIFETIME {
+            let may_refuse = from.rows < self.state.described_for_rows && age < REFUSAL_LIFETIME;
             match self.write_as_described(from, rows).await {
                 // This answer may get the row dropped, so it must not rest on an old description.
-                Err(Error::Unfit(_)) if rows.len() == 1 => {}
+                Err(Error::Unfit(_)) if rows.len() == 1 && !may_refuse => {}
                 outcome => return outcome,
             }
         }
@@ -109,6 +121,7 @@ impl Session<'_> {
         update_key(&table, self.settings)?;
         self.state.strategy.may_read = true;
         self.state.described_at = Some(Instant::now());
+        self.state.described_for_rows = self.state.computed_rows;
         Ok(table)
     }
 

@@ -149,6 +149,31 @@ async fn a_column_that_another_output_has_added_gets_no_row_dropped() {
     assert!(unfit(&mut output, &[r#"{"b": 1}"#]).await.is_empty());
 }
 
+/// Only a new description shows that the table is gone.
+#[tokio::test(start_paused = true)]
+async fn unfit_rows_that_were_computed_together_share_a_description() {
+    let folder = TempDir::new().unwrap();
+    let alter = |sql| database(&folder).execute_batch(sql).unwrap();
+    alter("CREATE TABLE t (a INTEGER)");
+    let (mut output, row) = (output(&folder), rows(&[r#"{"b": 1}"#]));
+    let first = output.progress().await.unwrap().unwrap();
+    output.note_computed(2);
+    assert!(matches!(
+        output.write(first, &row).await,
+        Err(Error::Unfit(_))
+    ));
+    alter("DROP TABLE t");
+    assert!(matches!(
+        output.write(first.after(1), &row).await,
+        Err(Error::Unfit(_))
+    ));
+    output.note_computed(3);
+    assert_eq!(
+        output.write(first.after(2), &row).await,
+        Err(Error::table_is_gone())
+    );
+}
+
 #[tokio::test]
 async fn optional_columns_go_only_where_the_table_has_them() {
     let folder = TempDir::new().unwrap();
