@@ -84,6 +84,28 @@ def test_long_text_is_compared_and_updated_whole(sql, write, kind):
     assert sql("SELECT v FROM $t ORDER BY k") == [("b",), (long + "y",)]
 
 
+@on(*POSTGRES)
+def test_values_that_look_like_array_syntax_are_compared_and_updated_as_they_are(sql, write):
+    sql("CREATE TABLE $t (k TEXT PRIMARY KEY, v TEXT, j JSONB, u UUID, d DATE)")
+    texts = ["NULL", "", " a ", 'a"b', "a\\", "{a,b}", "'", "a\nb", "é"]
+    rest = {"u": "00000000-0000-0000-0000-000000000001", "d": "2026-01-02T03:04:05Z"}
+    rows = [{"k": it, "v": None, "j": {"a": [it]}, **rest} for it in texts]
+    assert write(*rows, *rows) == outcome(len(rows))
+    rows = [{**it, "v": it["k"], "j": [it["k"]]} for it in rows]
+    bad = {**rows[0], "u": "no uuid"}
+    assert write(*rows, bad, settings="on_conflict = 'update'", job="update") == outcome(unfit=[bad])
+    assert sorted(sql("SELECT k, v, j FROM $t")) == sorted((it, it, [it]) for it in texts)
+
+
+@on("postgres")
+def test_updates_go_by_the_index_and_do_not_read_the_table_whole(sql, write):
+    sql(KEYED, "INSERT INTO $t SELECT n, 'old' FROM generate_series(1, 30000) n", "ANALYZE $t")
+    write(*pairs(*((k, "new") for k in range(1, 601))), settings="on_conflict = 'update'")
+    counts = "SELECT n_tup_upd, seq_tup_read FROM pg_stat_user_tables WHERE relid = '$t'::regclass"
+    eventually(lambda: sql(counts)[0][0] == 600)
+    assert sql(counts) == [(600, 0)]
+
+
 @on(*SQL_KINDS)
 def test_an_update_sets_only_what_the_row_gave_and_by_the_key_that_is_named(sql, write):
     sql("CREATE TABLE $t (id INT PRIMARY KEY, k INT UNIQUE, owner VARCHAR(9) NOT NULL, v VARCHAR(9))")

@@ -167,6 +167,21 @@ impl<'a> Cell<'a> {
         written.expect("the buffer grows");
     }
 
+    /// Writes it as an element in the literal of a PostgreSQL array.
+    pub fn push_element(&self, literal: &mut String) {
+        if self.is_null() {
+            return literal.push_str("NULL");
+        }
+        literal.push('"');
+        match self {
+            Self::Text(text) if text.contains(['\\', '"']) => {
+                literal.push_str(&text.replace('\\', "\\\\").replace('"', "\\\""));
+            }
+            _ => self.write_text(literal),
+        }
+        literal.push('"');
+    }
+
     /// Roughly the bytes that it takes to send.
     pub fn size(&self) -> usize {
         match self {
@@ -179,13 +194,11 @@ impl<'a> Cell<'a> {
 /// The literal of a PostgreSQL array with elements of this kind.
 pub(super) fn array_literal(items: &[Value], kind: Kind) -> Option<String> {
     let element = |item: &Value| match item {
-        Value::Null => Some("NULL".into()),
         Value::Array(inner) if kind != Kind::Json => array_literal(inner, kind),
         _ => {
             let mut text = String::new();
-            Cell::new(item, kind)?.write_text(&mut text);
-            let escaped = text.replace('\\', "\\\\").replace('"', "\\\"");
-            Some(format!("\"{escaped}\""))
+            Cell::new(item, kind)?.push_element(&mut text);
+            Some(text)
         }
     };
     let elements: Option<Vec<_>> = items.iter().map(element).collect();

@@ -53,6 +53,20 @@ fn parameters<'a>(columns: &[usize], rows: &[Cells<'a>]) -> Vec<&'a Cell<'a>> {
     rows.iter().flat_map(of_row).collect()
 }
 
+/// Rows as a table `r` for one statement, numbered by its column `n`.
+struct DerivedTable<'r> {
+    sql: String,
+    /// The parameters are either each cell, or an array for each column.
+    cells: Vec<&'r Cell<'r>>,
+    arrays: Vec<Cell<'r>>,
+}
+
+impl DerivedTable<'_> {
+    fn parameters(&self) -> Vec<&Cell<'_>> {
+        self.cells.iter().copied().chain(&self.arrays).collect()
+    }
+}
+
 fn all_of(conditions: impl IntoIterator<Item = impl AsRef<str>>) -> String {
     let conditions: Vec<_> = conditions.into_iter().collect();
     let conditions: Vec<_> = conditions.iter().map(AsRef::as_ref).collect();
@@ -137,7 +151,7 @@ impl Statements<'_> {
                 self.dialect.push_parameter(&mut values, at + 1);
             }
             let sql = (self.dialect.insert)(&table, &names, &(values + ")"), gives_identity);
-            inserted += self.execute(&sql, columns, now).await?;
+            inserted += self.execute(&sql, &parameters(columns, now)).await?;
         }
         Ok(inserted)
     }
@@ -159,13 +173,14 @@ impl Statements<'_> {
             return Ok(());
         }
         self.check_characters(&columns, rows).await?;
+        let from = self.derived_table(&columns, rows);
         let sql = (self.dialect.update)(
             &self.dialect.table(self.name),
-            &self.derived_table(&columns, rows.len()),
+            &from.sql,
             &all_of(key.matches.iter().map(|it| &it.1)),
             &set,
         );
-        let updated = self.execute(&sql, &columns, rows).await?;
+        let updated = self.execute(&sql, &from.parameters()).await?;
         // Fewer, if two spellings match one stored row or another writer has deleted one. Only a row on its own shows
         // whether a trigger is the cause.
         match updated == rows.len() as u64 || rows.len() == 1 && self.table.miscounts_rows {
@@ -220,12 +235,13 @@ impl Statements<'_> {
         if lookup.keys.iter().all(|it| it.is_plain) {
             cases += &format!(" WHEN {} THEN 'other'", exists(None));
         }
-        let from = self.derived_table(&columns, rows.len());
+        let from = self.derived_table(&columns, rows);
         let text = self.dialect.cast_to_text;
         let sql = format!(
-            "SELECT CAST(CASE{cases} ELSE 'nothing' END AS {text}) FROM {from} ORDER BY r.n"
+            "SELECT CAST(CASE{cases} ELSE 'nothing' END AS {text}) FROM {} ORDER BY r.n",
+            from.sql
         );
-        let answers = self.query(&sql, &columns, rows).await?;
+        let answers = self.query(&sql, &from).await?;
         if answers.len() != rows.len() {
             return Err(Error::unavailable("the database did not answer for every row").into());
         }
@@ -249,9 +265,9 @@ impl Statements<'_> {
             if let Some(loses) = &column.loses_characters
                 && rows.iter().any(is_wide)
             {
-                let from = self.derived_table(&[*at], rows.len());
-                let sql = format!("SELECT N'found' FROM {from} WHERE {loses}");
-                if !self.query(&sql, &[*at], rows).await?.is_empty() {
+                let from = self.derived_table(&[*at], rows);
+                let sql = format!("SELECT N'found' FROM {} WHERE {loses}", from.sql);
+                if !self.query(&sql, &from).await?.is_empty() {
                     return Err(Error::Unfit(format!(
                         "the character set of the column {:?} cannot hold this text",
                         column.name
@@ -263,8 +279,42 @@ impl Statements<'_> {
         Ok(())
     }
 
-    /// The rows as a table `r`, numbered by its column `n`.
-    fn derived_table(&self, columns: &[usize], rows: usize) -> String {
+    fn derived_table<'r>(&self, columns: &[usize], rows: &[Cells<'r>]) -> DerivedTable<'r> {
+        // A row on its own has a parameter for each value, so that an error speaks of that value alone.
+        let arrays = (rows.len() > 1).then(|| self.arrays(columns, rows));
+        arrays.flatten().unwrap_or_else(|| DerivedTable {
+            sql: self.values(columns, rows.len()),
+            cells: parameters(columns, rows),
+            arrays: Vec::new(),
+        })
+    }
+
+    /// PostgreSQL parses and plans a list of values cell by cell, but an array only once.
+    ///
+    /// Each array is in a subquery, which hides its length from the planner. The planner would otherwise read a table of
+    /// up to a few hundred thousand rows whole for each statement, rather than use its index.
+    fn arrays<'r>(&self, columns: &[usize], rows: &[Cells]) -> Option<DerivedTable<'r>> {
+        let (mut names, mut arguments, mut arrays) = (String::new(), Vec::new(), Vec::new());
+        for (number, at) in (1..).zip(columns) {
+            let array_type = self.table.columns[*at].array_type.as_ref()?;
+            arguments.push(format!("(SELECT CAST(${number} AS {array_type}))"));
+            names += &format!("c{at}, ");
+            let mut literal = String::new();
+            for row in rows {
+                literal.push(if literal.is_empty() { '{' } else { ',' });
+                row[*at].push_element(&mut literal);
+            }
+            arrays.push(Cell::Text((literal + "}").into()));
+        }
+        let arguments = arguments.join(", ");
+        (!arrays.is_empty()).then(|| DerivedTable {
+            sql: format!("unnest({arguments}) WITH ORDINALITY AS r ({names}n)"),
+            cells: Vec::new(),
+            arrays,
+        })
+    }
+
+    fn values(&self, columns: &[usize], rows: usize) -> String {
         let names = columns.iter().map(|at| format!("c{at}"));
         let names: Vec<_> = ["n".into()].into_iter().chain(names).collect();
         let row = |row: usize| {
@@ -280,26 +330,15 @@ impl Statements<'_> {
         (self.dialect.derived_table)(&names, &(0..rows).map(row).collect::<Vec<_>>())
     }
 
-    async fn execute(
-        &mut self,
-        sql: &str,
-        columns: &[usize],
-        rows: &[Cells<'_>],
-    ) -> Result<u64, Fault> {
+    async fn execute(&mut self, sql: &str, parameters: &[&Cell<'_>]) -> Result<u64, Fault> {
         self.count += 1;
-        let parameters = parameters(columns, rows);
-        self.connection.execute(sql, &parameters).await
+        self.connection.execute(sql, parameters).await
     }
 
     /// For a query of one column.
-    async fn query(
-        &mut self,
-        sql: &str,
-        columns: &[usize],
-        rows: &[Cells<'_>],
-    ) -> Result<Vec<String>, Fault> {
+    async fn query(&mut self, sql: &str, from: &DerivedTable<'_>) -> Result<Vec<String>, Fault> {
         self.count += 1;
-        let parameters = parameters(columns, rows);
-        Ok(self.connection.query(sql, &parameters).await?.concat())
+        let rows = self.connection.query(sql, &from.parameters()).await?;
+        Ok(rows.into_iter().flatten().collect())
     }
 }

@@ -49,6 +49,8 @@ pub(super) struct Column {
     pub keeps_type: bool,
     /// What goes before and after a parameter, to give it its type in `r`.
     pub parameter: (String, String),
+    /// The type of an array of its values, if the database can take a whole column of `r` as one parameter.
+    pub array_type: Option<String>,
     /// Holds if a key would take the two values as equal. An index can serve it.
     pub matches: String,
     /// Holds if storing `r`'s value would give `t`'s, with text compared byte for byte.

@@ -150,6 +150,9 @@ fn column((at, row): (usize, [String; 9])) -> Column {
         is_computed: !expression.is_empty(),
         expression,
         parameter: ("CAST(".into(), format!(" AS {unsized_type})")),
+        // Other types may be arrays themselves, or have another delimiter in one.
+        array_type: (kind != Kind::Other || type_name == "uuid")
+            .then(|| format!("{unsized_type}[]")),
         matches,
         equals,
         name,
