@@ -50,6 +50,7 @@ need_databases() {
     need mariadb-install-db mariadb-server-core mariadb-client-core
     need /usr/sbin/pgbouncer pgbouncer
     need_conda mysql mysql-server=8.4
+    need_conda seaweedfs seaweedfs=4.18
     need_node_packages testing/outputs
 }
 

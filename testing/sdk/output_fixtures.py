@@ -4,6 +4,7 @@ import uuid
 
 import pytest
 from databases import KINDS
+from file_stores import STORES
 from job_user import JobUser
 from relay import Relay
 
@@ -11,7 +12,7 @@ from relay import Relay
 @pytest.fixture(scope="session")
 def databases():
     started = {}
-    yield lambda kind: started.get(kind) or started.setdefault(kind, KINDS[kind]())
+    yield lambda kind: started.get(kind) or started.setdefault(kind, (KINDS | STORES)[kind]())
     for database in started.values():
         database.close()
 

@@ -16,6 +16,7 @@ PAGES = [
     "docs/declaring.md",
     "docs/export.md",
     "docs/install.md",
+    "docs/job-history.md",
     "docs/migrating.md",
     "docs/oci-queue.md",
     "docs/operations.md",

@@ -3,6 +3,7 @@
 //! Each kind of input is a module that gives a [`Conversion`], and [`convert`] chooses among them.
 
 mod cloudformation;
+mod stream_analytics;
 mod toml_text;
 
 use std::collections::BTreeMap;
@@ -35,11 +36,14 @@ pub struct Conversion {
     pub notes: Vec<String>,
 }
 
-/// Converts the CloudFormation, SAM or synthesised CDK template at `path`.
+/// Converts the CloudFormation, SAM or synthesised CDK template at `path`, or the Stream Analytics project.
 pub fn convert(path: &Path, options: &Options) -> Result<Conversion> {
     let text = read(path).with_context(|| format!("cannot read {}", path.display()))?;
-    cloudformation::convert(&text, options)
-        .with_context(|| format!("cannot convert {}", path.display()))
+    let conversion = match stream_analytics::is_project(path, &text) {
+        true => stream_analytics::convert(path, &text),
+        false => cloudformation::convert(&text, options),
+    };
+    conversion.with_context(|| format!("cannot convert {}", path.display()))
 }
 
 /// Reads UTF-8, or UTF-16 with a byte order mark, which PowerShell writes for `cdk synth > FILE`.

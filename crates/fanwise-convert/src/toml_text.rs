@@ -19,11 +19,22 @@ pub fn key(name: &str) -> String {
 pub fn section(header: &str, settings: &Map<String, Value>) -> String {
     let mut text = format!("{header}\n");
     for (name, value) in settings {
-        let value = from_json(value).unwrap_or_else(|| value.to_string().into());
+        let value = match value.as_str().filter(|it| is_literal_block(it)) {
+            Some(lines) => format!("'''\n{lines}'''"),
+            None => from_json(value)
+                .unwrap_or_else(|| value.to_string().into())
+                .to_string(),
+        };
         // Writing to a string cannot fail.
         let _ = writeln!(text, "{} = {value}", key(name));
     }
     text
+}
+
+/// Whether it is whole lines that TOML can hold with no escapes, as a query's tabs and backslashes should be.
+fn is_literal_block(text: &str) -> bool {
+    let needs_escape = |it: char| it.is_control() && !matches!(it, '\t' | '\n');
+    text.ends_with('\n') && !text.contains("'''") && !text.contains(needs_escape)
 }
 
 /// `toml::Value::try_from` would drop a table's nulls without a word.

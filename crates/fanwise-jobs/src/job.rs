@@ -78,6 +78,17 @@ pub(crate) struct Job {
     /// Its record and latest revision. The error is for a stored job that this release cannot compile.
     stored: Mutex<(Record, Result<Revision>)>,
     reported: Mutex<Reported>,
+    /// Whether the worker is waiting for its outputs to commit every row.
+    is_flushing: watch::Sender<bool>,
+}
+
+#[must_use]
+pub(crate) struct Flushing(watch::Sender<bool>);
+
+impl Drop for Flushing {
+    fn drop(&mut self) {
+        self.0.send_replace(false);
+    }
 }
 
 /// What the job's tasks last reported.
@@ -121,6 +132,7 @@ impl Job {
                 ..Reported::default()
             }),
             stored: Mutex::new((record, revision)),
+            is_flushing: <_>::default(),
         }
     }
 
@@ -149,6 +161,17 @@ impl Job {
                 ..Transaction::default()
             })
             .await?)
+    }
+
+    /// Has the outputs commit the rows that they hold without waiting for more, until the guard is dropped.
+    pub fn flush_outputs(&self) -> Flushing {
+        self.is_flushing.send_replace(true);
+        Flushing(self.is_flushing.clone())
+    }
+
+    /// Waits for [`Job::flush_outputs`].
+    pub async fn wants_flush(&self) {
+        self.is_flushing.subscribe().wait_for(|it| *it).await.ok();
     }
 
     pub fn record(&self) -> Record {

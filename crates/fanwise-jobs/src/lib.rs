@@ -7,12 +7,13 @@
 //! A *job* has a *definition*, compiled from its file. Each `apply` stores that as a numbered *revision*. A *run* is
 //! the query's work from an empty state: it outlasts stops and crashes, and ends with an edit of the query or a start
 //! from a given time. Each module below uses only those before it: `definition`, `store`, `input`, `job`, `reference`,
-//! `output`, `run`, `edit`, `service`.
+//! `output`, `run`, `edit`, `service`. [`history`] runs a job over files instead.
 
 mod backoff;
 mod definition;
 mod edit;
 mod error;
+pub mod history;
 mod input;
 mod job;
 mod output;

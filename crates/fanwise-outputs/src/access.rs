@@ -15,6 +15,8 @@ use crate::isolation::ServersFence;
 pub enum Reach<'a> {
     /// A database file, as the job names it.
     OutputFile(&'a Path),
+    /// The folder of a files output, as the job names it.
+    OutputFolder(&'a Path),
     /// A file of certificates to trust.
     CertificateFile(&'a Path),
     Variable(&'a str),
@@ -57,8 +59,13 @@ impl AllowLists {
     }
 }
 
+fn stays_inside(path: &Path) -> bool {
+    let is_plain = |it| matches!(it, Component::Normal(_) | Component::CurDir);
+    path.components().all(is_plain) && path.file_name().is_some()
+}
+
 impl Access {
-    /// Keeps database files in the folder `outputs`, which is made when first needed.
+    /// Keeps local outputs in the folder `outputs`, which is made when first needed.
     pub fn new(outputs: PathBuf) -> Self {
         Self {
             outputs,
@@ -100,15 +107,16 @@ impl Access {
             Reach::OutputFile(_) if self.is_in_cluster => {
                 Err("the nodes of a cluster keep no files, so a job cannot use SQLite; use a database server".into())
             }
-            Reach::OutputFile(path) => {
-                let stays_inside = path
-                    .components()
-                    .all(|it| matches!(it, Component::Normal(_) | Component::CurDir));
-                if !stays_inside || path.file_name().is_none() {
-                    return Err("path must name a file inside the server's outputs folder, such as \"stats.db\"".into());
-                }
-                Ok(())
+            Reach::OutputFolder(_) if self.is_in_cluster => Err(
+                "the nodes of a cluster keep no files, so a job cannot write to a local folder; give the url of an object store".into(),
+            ),
+            Reach::OutputFile(path) if !stays_inside(path) => {
+                Err("path must name a file inside the server's outputs folder, such as \"stats.db\"".into())
             }
+            Reach::OutputFolder(path) if !stays_inside(path) => {
+                Err("path must name a folder inside the server's outputs folder, such as \"lake\"".into())
+            }
+            Reach::OutputFile(_) | Reach::OutputFolder(_) => Ok(()),
             Reach::CertificateFile(path) => {
                 self.listed("--job-files", path.display(), |lists| lists.has_file(path))
             }
@@ -143,6 +151,12 @@ impl Access {
         self.check(Reach::OutputFile(path))?;
         // SQLite would read a relative path that starts with `file:` as a URI.
         std::path::absolute(self.outputs.join(path)).map_err(|error| error.to_string())
+    }
+
+    /// The outputs folder, and this folder inside it.
+    pub(crate) fn output_folder(&self, path: &Path) -> Result<(PathBuf, PathBuf), String> {
+        self.check(Reach::OutputFolder(path))?;
+        Ok((self.outputs.clone(), self.outputs.join(path)))
     }
 
     pub(crate) fn variable(&self, name: &str) -> Result<String, String> {

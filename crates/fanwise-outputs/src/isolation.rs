@@ -29,10 +29,14 @@ static DRIVERS: LazyLock<std::io::Result<Runtime>> = LazyLock::new(|| {
         .build()
 });
 
-/// Makes every panic abort the process, except one in an output's driver, after which the output is retried.
+/// Makes every panic abort the process, except one in an output's driver, after which the output is retried, and one
+/// that a damaged Parquet file causes.
 pub fn abort_on_other_panics() {
     let report = panic::take_hook();
     panic::set_hook(Box::new(move |panic| {
+        if fanwise_formats::is_decoding() {
+            return;
+        }
         report(panic);
         if !IS_IN_DRIVER.get() {
             std::process::abort();

@@ -1,4 +1,4 @@
-//! The databases that jobs write to, each behind the [`Output`] trait.
+//! The databases and files that jobs write to, each behind the [`Output`] trait.
 //!
 //! A job numbers each output's rows, and after a failure offers the same rows under the same numbers. An output makes
 //! that harmless: it either stores how many rows it has in the rows' own transaction, or overwrites by key.
@@ -6,13 +6,16 @@
 mod access;
 mod address;
 mod azure;
-mod digits;
+mod endpoint;
+mod files;
 mod isolation;
 mod snapshot;
 mod sql;
 mod target;
 
 pub use access::{Access, AllowLists, Reach};
+pub use fanwise_formats::Format;
+pub use files::Folder;
 pub use isolation::{abort_on_other_panics, as_driver};
 pub use snapshot::{Pause, Snapshot, list_files};
 pub use sql::{Select, SelectFrom};
@@ -21,6 +24,7 @@ pub use target::{Database, OnConflict, TableSettings, Target, Url};
 use std::time::Duration;
 
 use async_trait::async_trait;
+use fanwise_formats::digits;
 use fanwise_sql::{Timestamp, Value};
 use serde::{Deserialize, Serialize};
 
@@ -106,6 +110,14 @@ pub enum Written {
     /// Some rows were left out, and nothing is committed yet. The caller first keeps those rows safe elsewhere, since
     /// they could not be found again after a crash, and then calls [`Output::commit`].
     Conflicts(Vec<Conflict>),
+    /// The output keeps this many more rows in memory, and takes the next ones in the same way. The caller calls
+    /// [`Output::commit`] within `wait`, and again after a failure unless the stored count has moved.
+    Held {
+        rows: usize,
+        /// The memory that all its held rows take.
+        bytes: usize,
+        wait: Duration,
+    },
 }
 
 /// A row whose key the table holds with other values.
@@ -169,7 +181,7 @@ pub trait Output: Send {
     /// Writes at least the first of `rows`, which has the number `from.rows`. Fails if `from` is not the stored count.
     async fn write(&mut self, from: Progress, rows: &[Row]) -> Result<Written, Error>;
 
-    /// Finishes a write that gave [`Written::Conflicts`].
+    /// Finishes a write that gave [`Written::Conflicts`] or [`Written::Held`].
     async fn commit(&mut self) -> Result<Progress, Error> {
         Err(Error::unavailable("no write is waiting for its commit"))
     }

@@ -7,6 +7,8 @@ use std::time::Duration;
 use rusqlite::backup::{Backup, StepResult};
 use rusqlite::{Connection, ErrorCode, OpenFlags};
 
+use crate::files::HIDDEN_FOLDER;
+
 /// Opening and closing one of these would drop the locks that SQLite holds on it.
 const SIDE_FILES: [&str; 3] = ["-wal", "-shm", "-journal"];
 
@@ -49,6 +51,7 @@ impl Snapshot {
         for name in list_files(folder)? {
             let path = std::path::absolute(folder.join(&name))?;
             if !path.is_file()
+                || name.iter().any(|it| it == HIDDEN_FOLDER)
                 || SIDE_FILES
                     .iter()
                     .any(|end| name.to_string_lossy().ends_with(end))
@@ -67,6 +70,8 @@ impl Snapshot {
                     snapshots.push(Self { name, reader });
                 }
                 Err(error) if error.sqlite_error_code() == Some(ErrorCode::NotADatabase) => {}
+                // Whoever reads a files output may take its files away.
+                Err(_) if !path.exists() => {}
                 Err(error) => return Err(io::Error::other(format!("{}: {error}", path.display()))),
             }
         }

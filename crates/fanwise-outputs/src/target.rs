@@ -2,14 +2,16 @@
 
 use std::path::PathBuf;
 use std::sync::Arc;
+use std::time::Duration;
 
 use fanwise_sql::same_name;
 
 use crate::address::Address;
 use crate::azure::{Account, Cosmos, Service, Table};
+use crate::files::{Bucket, FilesOutput, Prefix};
 use crate::isolation::Isolated;
 use crate::sql::{Server, SqlOutput, TableName, check_name};
-use crate::{Access, Origin, Output, Reach};
+use crate::{Access, Folder, Format, Origin, Output, Reach};
 
 #[derive(Clone, Debug, PartialEq)]
 pub enum Target {
@@ -35,6 +37,12 @@ pub enum Target {
         url: Url,
         table: String,
         keys: Option<(String, String)>,
+    },
+    /// `every` is the longest that a row waits for its file.
+    Files {
+        folder: Folder,
+        format: Format,
+        every: Duration,
     },
 }
 
@@ -148,6 +156,7 @@ impl Target {
                 Table::check_name(table)?;
                 check_azure_url(url, access)
             }
+            Self::Files { folder, .. } => check_folder(folder, access),
         }
     }
 
@@ -164,6 +173,12 @@ impl Target {
             Self::AzureTable { url, .. } => {
                 Account::parse(Service::Table, &url.resolve(access)?, access).map(drop)
             }
+            Self::Files { folder, .. } => match folder {
+                Folder::Local(_) => Ok(()),
+                Folder::Remote { url, credentials } => {
+                    Bucket::resolve(url, credentials, access).map(drop)
+                }
+            },
         }
     }
 
@@ -202,7 +217,25 @@ impl Target {
             Self::AzureTable { url, table, keys } => {
                 Box::new(Table::new(url, table, keys, origin, access))
             }
+            Self::Files {
+                folder,
+                format,
+                every,
+            } => Box::new(FilesOutput::new(folder, format, every, origin, access)),
         }))
+    }
+}
+
+fn check_folder(folder: &Folder, access: &Access) -> Result<(), String> {
+    match folder {
+        Folder::Local(path) => access.check(Reach::OutputFolder(path)),
+        Folder::Remote { url, credentials } => {
+            match url {
+                Url::Plain(url) => Prefix::parse(url).map(drop)?,
+                Url::Variable(name) => check_variable(name, access)?,
+            }
+            check_variable(credentials, access)
+        }
     }
 }
 
@@ -219,7 +252,10 @@ fn check_variable(name: &str, access: &Access) -> Result<(), String> {
             .bytes()
             .all(|it| it.is_ascii_alphanumeric() || it == b'_')
     {
-        return Err("url_env takes the name of an environment variable, not its value".into());
+        return Err(
+            "a key that ends in _env takes the name of an environment variable, not its value"
+                .into(),
+        );
     }
     access.check(Reach::Variable(name))
 }

@@ -5,26 +5,26 @@ use crate::write::Format;
 use anyhow::{Result, bail};
 use clap::ValueEnum;
 use fanwise_sql::{Fault, OnLate, TimePolicy, parse_duration, same_name};
-use std::{convert::Infallible, path::PathBuf, time::Duration};
+use std::{convert::Infallible, path::PathBuf, str::FromStr, time::Duration};
 
 #[derive(clap::Args, Debug)]
 pub struct QueryArgs {
     /// The file with the query
     #[arg(value_name = "FILE.sql")]
     pub(crate) query: PathBuf,
-    /// Events for an input: JSON Lines, a JSON array or CSV; - is standard input. Repeat it to read files in turn
-    #[arg(short, long, value_name = "NAME=FILE", value_parser = binding)]
+    /// Events for an input: JSON Lines, a JSON array, CSV or Parquet, perhaps in gzip; - is standard input. Repeat it to read files in turn
+    #[arg(short, long, value_name = "NAME=FILE")]
     pub(crate) input: Vec<Binding>,
     /// A table for a join with no time bound
-    #[arg(short, long, value_name = "NAME=FILE", value_parser = binding)]
+    #[arg(short, long, value_name = "NAME=FILE")]
     pub(crate) reference: Vec<Binding>,
     /// A JavaScript function or aggregate, which the query calls as UDF.NAME or UDA.NAME
-    #[arg(long, value_name = "NAME=FILE", value_parser = binding)]
+    #[arg(long, value_name = "NAME=FILE")]
     pub(crate) function: Vec<Binding>,
     /// A file for an output. One output may be left to standard output
-    #[arg(short, long, value_name = "NAME=FILE", value_parser = binding)]
+    #[arg(short, long, value_name = "NAME=FILE")]
     pub(crate) output: Vec<Binding>,
-    /// How rows are written [default: csv for a .csv file, else jsonl]
+    /// How rows are written [default: by the file's extension, else jsonl]
     #[arg(long)]
     pub(crate) format: Option<Format>,
     /// How long before its arrival an event's time may be, such as 5s
@@ -52,31 +52,32 @@ enum Action {
     Drop,
 }
 
+/// `NAME=FILE`, or just `FILE`.
 #[derive(Clone, Debug)]
-pub(crate) struct Binding {
-    pub name: Option<String>,
-    pub path: PathBuf,
+pub struct Binding {
+    pub(crate) name: Option<String>,
+    pub(crate) path: PathBuf,
 }
 
-fn binding(text: &str) -> Result<Binding, Infallible> {
-    Ok(match text.split_once('=') {
-        Some((name, path)) => Binding {
-            name: Some(name.into()),
-            path: path.into(),
-        },
-        None => Binding {
-            name: None,
-            path: text.into(),
-        },
-    })
+impl FromStr for Binding {
+    type Err = Infallible;
+
+    fn from_str(text: &str) -> Result<Self, Infallible> {
+        Ok(match text.split_once('=') {
+            Some((name, path)) => Binding {
+                name: Some(name.into()),
+                path: path.into(),
+            },
+            None => Binding {
+                name: None,
+                path: text.into(),
+            },
+        })
+    }
 }
 
 /// The files given for each of `names`. The name may be left out where the query has only one.
-pub(crate) fn assign(
-    option: &str,
-    bindings: &[Binding],
-    names: &[&str],
-) -> Result<Vec<Vec<PathBuf>>> {
+pub fn assign(option: &str, bindings: &[Binding], names: &[&str]) -> Result<Vec<Vec<PathBuf>>> {
     let mut files = vec![Vec::new(); names.len()];
     let known = if names.is_empty() {
         "none".into()

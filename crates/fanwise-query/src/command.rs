@@ -1,22 +1,19 @@
 //! Runs the query: opens everything, feeds the events in, and reports.
 
 use crate::args::{Binding, QueryArgs, assign};
-use crate::input::InputFiles;
+use crate::input::{Inputs, Next};
 use crate::progress::{self, Progress};
-use crate::read::{Columns, ReadError, read_reference, read_text};
+use crate::read::{Columns, read_reference, read_text};
 use crate::write::Outputs;
 use anyhow::{Context, Result, anyhow, bail, ensure};
 use fanwise_sql::{
-    Counters, Event, Fault, Functions, Outcome, Plan, References, Row, Run, RunError, compile_with,
-    same_name,
+    Counters, Fault, Functions, Outcome, Plan, References, Row, Run, compile_with, same_name,
 };
 use std::io::{self, IsTerminal, Write};
 use std::path::{Path, PathBuf};
-use xxhash_rust::xxh3::xxh3_128_with_seed;
 
 /// Skipped lines that are named one by one.
 const SKIPS_SHOWN: u64 = 10;
-const EVENTS_BETWEEN_PROGRESS: u64 = 4096;
 
 /// The command, on the process's standard streams. A reader that hangs up, as `head` does, is no error.
 pub fn run(args: &QueryArgs) -> Result<()> {
@@ -60,11 +57,7 @@ pub fn execute(args: &QueryArgs, stdout: &mut dyn Write, log: &mut dyn Write) ->
             <= 1,
         "standard input can be read only once"
     );
-    let inputs = input_paths
-        .into_iter()
-        .zip(plan.inputs())
-        .map(|(paths, input)| InputFiles::open(paths, columns(args, &plan, &input.name)))
-        .collect::<Result<_, _>>()?;
+    let inputs = Inputs::open(&plan, input_paths, args.decimal)?;
     let outputs = Outputs::create(args, &plan, &sources, stdout)?;
 
     let mut feeder = Feeder {
@@ -157,7 +150,7 @@ fn input_paths(args: &QueryArgs, plan: &Plan) -> Result<Vec<Vec<PathBuf>>> {
 struct Feeder<'a> {
     args: &'a QueryArgs,
     run: Run,
-    inputs: Vec<InputFiles>,
+    inputs: Inputs,
     outputs: Outputs<'a>,
     log: &'a mut dyn Write,
     skipped: u64,
@@ -167,79 +160,45 @@ struct Feeder<'a> {
 
 impl Feeder<'_> {
     fn feed(&mut self) -> Result<()> {
-        let mut progress = Progress::new(self.inputs.iter().map(InputFiles::size).sum());
-        let needs_ids = self.run.plan().uses_metadata();
+        let mut progress = Progress::new(self.inputs.size());
         while let Some(input) = self.run.input_to_read() {
-            if self.inputs[input].reader.may_wait() {
+            if self.inputs.may_wait(input) {
                 self.outputs.flush();
             }
-            self.feed_one(input, needs_ids)?;
+            self.feed_one(input)?;
             self.outputs.check()?;
-            if let Some(progress) = &mut progress
-                && self
-                    .run
-                    .counters()
-                    .events
-                    .is_multiple_of(EVENTS_BETWEEN_PROGRESS)
-            {
-                progress.show(
-                    self.run.counters().events,
-                    self.inputs.iter().map(InputFiles::bytes_read).sum(),
-                );
-            }
+            progress.show(self.run.counters().events, || self.inputs.bytes_read());
         }
         Ok(())
     }
 
-    fn feed_one(&mut self, input: usize, needs_ids: bool) -> Result<()> {
-        let (files, sink) = (&mut self.inputs[input], &mut |row: Row| {
-            self.outputs.write(row)
-        });
-        let base = files.base_position();
-        let record = match files.reader.read() {
-            Ok(Some(record)) => record,
-            Ok(None) => {
-                let finished = if files.advance()? {
-                    Ok(())
-                } else {
-                    self.run.finish_input(input, sink)
-                };
-                return finished.map_err(|error| self.explain(error));
-            }
-            Err(ReadError::BadLine { line, reason, .. }) => {
+    fn feed_one(&mut self, input: usize) -> Result<()> {
+        let sink = &mut |row: Row| self.outputs.write(row);
+        let (position, outcome) = match self.inputs.read(input)? {
+            Next::Event(event) => (event.position, self.run.push(event, sink)),
+            Next::Unreadable { position, reason } => {
                 self.unreadable += 1;
-                return self.tolerate(input, base + line, &Fault::Malformed(reason));
+                return self.tolerate(input, position, &Fault::Malformed(reason));
             }
-            Err(error) => return Err(error.into()),
+            Next::File => return Ok(()),
+            Next::End => {
+                return self
+                    .run
+                    .finish_input(input, sink)
+                    .map_err(|it| self.inputs.explain(it));
+            }
         };
-        let mut event = Event {
-            position: base + record.line,
-            ..Event::new(input, record.json)
-        };
-        if needs_ids {
-            event.metadata.sequence_number = record.number;
-            let seed = record.number ^ base;
-            event.metadata.event_id = xxh3_128_with_seed(
-                self.run.plan().inputs()[input]
-                    .name
-                    .to_lowercase()
-                    .as_bytes(),
-                seed,
-            );
-        }
-        let position = event.position;
-        match self.run.push(event, sink) {
-            Ok(Outcome::Accepted) => Ok(()),
-            Ok(Outcome::Adjusted(fault) | Outcome::Dropped(fault)) => {
+        match outcome.map_err(|it| self.inputs.explain(it))? {
+            Outcome::Accepted => Ok(()),
+            Outcome::Adjusted(fault) | Outcome::Dropped(fault) => {
                 self.tolerate(input, position, &fault)
             }
-            Err(error) => Err(self.explain(error)),
         }
     }
 
     /// Stops the run unless the user has said what to do about such an event.
     fn tolerate(&mut self, input: usize, position: u64, fault: &Fault) -> Result<()> {
-        let place = || self.inputs[input].describe(position);
+        let place = || self.inputs.describe(input, position);
         if let Some(help) = self.args.missing_consent(fault) {
             bail!("{}: {fault}\nhelp: {help}", place());
         }
@@ -252,28 +211,6 @@ impl Feeder<'_> {
             }
         }
         Ok(())
-    }
-
-    /// Names the failing event by its file and line.
-    fn explain(&self, error: RunError) -> anyhow::Error {
-        let origin = error
-            .event
-            .as_ref()
-            .and_then(|event| Some((self.run.plan().input_index(&event.input)?, event.position)));
-        match origin {
-            Some((input, position)) => {
-                anyhow!(
-                    "{}: {}",
-                    self.inputs[input].describe(position),
-                    RunError {
-                        event: None,
-                        timestamp: None,
-                        ..error
-                    }
-                )
-            }
-            None => error.into(),
-        }
     }
 }
 

@@ -1,71 +1,163 @@
-//! One input's files, read in turn.
+//! The events of a query's inputs, each of which is some files that are read in turn.
 
-use crate::read::{Columns, ReadError, RecordReader, label};
+use crate::read::{Columns, Decimal, ReadError, RecordReader, label};
+use fanwise_sql::{Event, Plan, RunError};
 use std::path::PathBuf;
-
-pub(crate) struct InputFiles {
-    paths: Vec<PathBuf>,
-    columns: Columns,
-    pub reader: RecordReader,
-    /// Which of `paths` is open.
-    current: usize,
-    bytes_before: u64,
-}
+use xxhash_rust::xxh3::xxh3_128_with_seed;
 
 /// A position holds the file's index above the line number.
 const LINE_BITS: u32 = 44;
 
-impl InputFiles {
-    /// `paths` is not empty.
-    pub fn open(paths: Vec<PathBuf>, columns: Columns) -> Result<Self, ReadError> {
-        let reader = RecordReader::open(&paths[0], &columns)?;
-        Ok(InputFiles {
-            paths,
-            columns,
-            reader,
-            current: 0,
-            bytes_before: 0,
+pub struct Inputs {
+    plan: Plan,
+    needs_ids: bool,
+    /// In the plan's order.
+    files: Vec<InputFiles>,
+}
+
+struct InputFiles {
+    paths: Vec<PathBuf>,
+    columns: Columns,
+    reader: RecordReader,
+    /// Which of `paths` is open, and whether it has been read to its end.
+    current: usize,
+    is_exhausted: bool,
+    bytes_before: u64,
+}
+
+/// What an input has next.
+pub enum Next<'a> {
+    Event(Event<'a>),
+    /// Reading can go on after this line.
+    Unreadable {
+        position: u64,
+        reason: String,
+    },
+    /// One file has ended, and another follows.
+    File,
+    End,
+}
+
+impl Inputs {
+    /// `paths` has at least one for each of the plan's inputs.
+    pub fn open(
+        plan: &Plan,
+        paths: Vec<Vec<PathBuf>>,
+        decimal: Option<Decimal>,
+    ) -> Result<Self, ReadError> {
+        let open = |(paths, input): (Vec<PathBuf>, &fanwise_sql::Input)| {
+            let columns = Columns {
+                decimal,
+                text: plan.text_fields(&input.name),
+            };
+            Ok(InputFiles {
+                reader: RecordReader::open(&paths[0], &columns)?,
+                paths,
+                columns,
+                current: 0,
+                is_exhausted: false,
+                bytes_before: 0,
+            })
+        };
+        Ok(Self {
+            plan: plan.clone(),
+            needs_ids: plan.uses_metadata(),
+            files: paths
+                .into_iter()
+                .zip(plan.inputs())
+                .map(open)
+                .collect::<Result<_, _>>()?,
         })
     }
 
-    /// Opens the next file, if there is one.
-    pub fn advance(&mut self) -> Result<bool, ReadError> {
-        let Some(path) = self.paths.get(self.current + 1) else {
-            return Ok(false);
+    #[inline]
+    pub fn read(&mut self, input: usize) -> Result<Next<'_>, ReadError> {
+        let files = &mut self.files[input];
+        if files.is_exhausted {
+            files.open_next()?;
+        }
+        let base = (files.current as u64) << LINE_BITS;
+        let record = match files.reader.read() {
+            Ok(Some(record)) => record,
+            Ok(None) if files.current + 1 == files.paths.len() => return Ok(Next::End),
+            Ok(None) => {
+                files.is_exhausted = true;
+                return Ok(Next::File);
+            }
+            Err(ReadError::BadLine { line, reason, .. }) => {
+                return Ok(Next::Unreadable {
+                    position: base + line,
+                    reason,
+                });
+            }
+            Err(error) => return Err(error),
         };
-        self.bytes_before = self.bytes_read();
-        self.reader = RecordReader::open(path, &self.columns)?;
-        self.current += 1;
-        Ok(true)
+        let mut event = Event {
+            position: base + record.line,
+            ..Event::new(input, record.json)
+        };
+        if self.needs_ids {
+            let name = self.plan.inputs()[input].name.to_lowercase();
+            event.metadata.sequence_number = record.number;
+            event.metadata.event_id = xxh3_128_with_seed(name.as_bytes(), record.number ^ base);
+        }
+        Ok(Next::Event(event))
+    }
+
+    /// Whether the next read might wait for a writer at the other end.
+    pub fn may_wait(&self, input: usize) -> bool {
+        let files = &self.files[input];
+        files.is_exhausted || files.reader.may_wait()
     }
 
     pub fn bytes_read(&self) -> u64 {
-        self.bytes_before + self.reader.bytes_read()
+        self.files
+            .iter()
+            .map(|it| it.bytes_before + it.reader.bytes_read())
+            .sum()
     }
 
     /// None if any is not a plain file.
     pub fn size(&self) -> Option<u64> {
-        self.paths
-            .iter()
+        let paths = self.files.iter().flat_map(|it| &it.paths);
+        paths
             .map(|path| {
                 path.metadata()
                     .ok()
-                    .filter(|file| file.is_file())
-                    .map(|file| file.len())
+                    .filter(|it| it.is_file())
+                    .map(|it| it.len())
             })
             .sum()
     }
 
-    /// Add a line of the open file to this to get its position.
-    pub fn base_position(&self) -> u64 {
-        (self.current as u64) << LINE_BITS
+    /// An event's file and line.
+    pub fn describe(&self, input: usize, position: u64) -> String {
+        let path = &self.files[input].paths[(position >> LINE_BITS) as usize];
+        format!("{}, line {}", label(path), position % (1 << LINE_BITS))
     }
 
-    pub fn describe(&self, position: u64) -> String {
-        format!(
-            "{}, line {}",
-            label(&self.paths[(position >> LINE_BITS) as usize]),
-            position % (1 << LINE_BITS)
-        )
+    /// Names the failing event by its file and line.
+    pub fn explain(&self, error: RunError) -> anyhow::Error {
+        let origin = error.event.as_ref();
+        match origin.and_then(|it| Some((self.plan.input_index(&it.input)?, it.position))) {
+            Some((input, position)) => {
+                let error = RunError {
+                    event: None,
+                    timestamp: None,
+                    ..error
+                };
+                anyhow::anyhow!("{}: {error}", self.describe(input, position))
+            }
+            None => error.into(),
+        }
+    }
+}
+
+impl InputFiles {
+    fn open_next(&mut self) -> Result<(), ReadError> {
+        self.bytes_before += self.reader.bytes_read();
+        self.reader = RecordReader::open(&self.paths[self.current + 1], &self.columns)?;
+        (self.current, self.is_exhausted) = (self.current + 1, false);
+        Ok(())
     }
 }

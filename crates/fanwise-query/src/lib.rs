@@ -1,12 +1,13 @@
-//! `fanwise query`: runs a stream query over files. Jobs read their reference data with the same readers.
+//! `fanwise query`: runs a stream query over files. Jobs read their reference data and history with the same readers.
 
 mod args;
 mod command;
 mod input;
-mod progress;
+pub mod progress;
 mod read;
 mod write;
 
-pub use args::QueryArgs;
+pub use args::{Binding, QueryArgs, assign};
 pub use command::{execute, run};
+pub use input::{Inputs, Next};
 pub use read::{Columns, Decimal, ReadError, Record, RecordReader, read_reference};

@@ -102,6 +102,11 @@ impl Record {
         self.names.iter().map(Text::as_str).zip(&self.values)
     }
 
+    /// Appends the record as one JSON object, with no line break.
+    pub fn write_json(&self, out: &mut Vec<u8>) {
+        crate::json::write_object(&self.names, &self.values, out);
+    }
+
     pub(crate) fn position(&self, name: &str) -> Option<usize> {
         self.names.iter().position(|known| same_name(known, name))
     }

@@ -8,7 +8,7 @@ use crate::admin::output::{escape, say};
 
 #[derive(clap::Args)]
 pub struct Options {
-    /// A CloudFormation, SAM or synthesised CDK template, in YAML or JSON
+    /// A CloudFormation, SAM or synthesised CDK template, in YAML or JSON; or a Stream Analytics project's asaproj.json or NAME.asaproj
     file: PathBuf,
 
     /// A value for one of the template's parameters, in place of its default

@@ -40,12 +40,12 @@ enum Command {
     Demo(demo::Options),
     #[command(flatten)]
     Admin(admin::Command),
-    /// Manage a server's stream jobs
+    /// Manage a server's stream jobs, or run one over files
     Job(job::Options),
     /// Look at a cluster
     #[command(subcommand)]
     Cluster(cluster::Command),
-    /// Print a fanwise.toml for a CloudFormation, SAM or CDK template
+    /// Print a fanwise.toml for a CloudFormation, SAM or CDK template, or a job's file for a Stream Analytics project
     Convert(convert::Options),
     /// Run a stream query over files
     Query(fanwise_query::QueryArgs),

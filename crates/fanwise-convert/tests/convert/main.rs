@@ -1,5 +1,7 @@
 //! Templates, and the files and notes that they give. `testing/sdk/test_convert.py` starts a server on such a file.
 
+mod stream_analytics;
+
 use fanwise_convert::{Conversion, Options, convert};
 use serde_json::{Value, json};
 

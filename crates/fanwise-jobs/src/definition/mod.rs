@@ -78,6 +78,7 @@ impl Definition {
         let inputs = matched("inputs", job_file.inputs, names, query_line)?;
         let names = plan.outputs().iter().map(|it| &*it.name);
         let outputs = matched("outputs", job_file.outputs, names, query_line)?;
+        outputs::check_attributes(&outputs, &plan)?;
         let tables = matched(
             "references",
             job_file.references,

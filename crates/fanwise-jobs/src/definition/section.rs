@@ -12,7 +12,7 @@ use crate::Problem;
 pub(super) const NAME_BYTES_MAX: usize = 64;
 
 /// Every other key takes text.
-const LISTS_AND_FLAGS: [&str; 2] = ["key", "allow_unsafe"];
+const LISTS_AND_FLAGS: [&str; 3] = ["key", "allow_unsafe", "attributes"];
 
 pub(super) type Keys = BTreeMap<Spanned<String>, Spanned<Value>>;
 pub(super) type Sections = BTreeMap<Spanned<String>, Keys>;

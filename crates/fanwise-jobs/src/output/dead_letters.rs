@@ -3,11 +3,13 @@
 
 use std::collections::BTreeSet;
 
+use async_trait::async_trait;
 use bytes::Bytes;
 use fanwise_engine::{Engine, Transaction};
 use fanwise_model::{Api, Attribute, AttributeValue, Change, Error, Message, Ordering, Queue};
 use fanwise_sql::Fault;
 
+use super::delivery::{DroppedRow, DroppedRows};
 use crate::Result;
 use crate::backoff::Backoff;
 use crate::definition::{Definition, Resolved, Stream, default_dead_letter_queue};
@@ -21,13 +23,6 @@ const COMMIT_BYTES: usize = 4 << 20;
 const REASON_CHARS_MAX: usize = 1000;
 /// SQS's limit. Only a row can be longer.
 const BODY_BYTES_MAX: usize = 1 << 20;
-
-/// A row that its output did not take.
-pub(crate) struct DroppedRow {
-    pub number: u64,
-    pub json: String,
-    pub reason: String,
-}
 
 #[derive(Clone)]
 pub(crate) struct DeadLetters {
@@ -160,59 +155,6 @@ impl DeadLetters {
         self.letter(message, input, fault.kind(), &fault.to_string(), &id)
     }
 
-    /// Sends and counts a row that does not fit its output, unless that was done before.
-    pub async fn send_unfit(&self, output: &str, row: DroppedRow) -> Result<()> {
-        let keys = self.job.keys;
-        let (count, mark) = (keys.dropped(output), keys.dropped_to(output));
-        if self.engine().mark(&mark).await? > Some(row.number) {
-            return Ok(());
-        }
-        let dropped = self.engine().mark(&count).await?.unwrap_or(0) + 1;
-        let marks = vec![(count, Some(dropped)), (mark, Some(row.number + 1))];
-        self.send(
-            vec![self.row_letter(output, "unfit", row)],
-            marks,
-            Vec::new(),
-        )
-        .await
-    }
-
-    /// Sends and counts the conflicts of the batch that starts at the row `first`, but for those that were sent before.
-    ///
-    /// The batch has not committed yet, and another attempt may find other conflicts in it. So each row's number is
-    /// kept, and not just the last.
-    pub async fn send_conflicts(
-        &self,
-        output: &str,
-        first: u64,
-        mut rows: Vec<DroppedRow>,
-    ) -> Result<()> {
-        let keys = self.job.keys;
-        let (count, blob) = (keys.conflicts(output), keys.conflicts_sent(output));
-        let stored = self.engine().blob(&blob).await?.unwrap_or_default();
-        let sent = stored
-            .as_chunks()
-            .0
-            .iter()
-            .map(|it| u64::from_be_bytes(*it));
-        let mut sent: BTreeSet<u64> = sent.filter(|it| *it >= first).collect();
-        rows.retain(|it| sent.insert(it.number));
-        if rows.is_empty() {
-            return Ok(());
-        }
-        let conflicts = self.engine().mark(&count).await?.unwrap_or(0) + rows.len() as u64;
-        let letters = rows
-            .into_iter()
-            .map(|it| self.row_letter(output, "conflict", it));
-        let sent = sent.into_iter().flat_map(u64::to_be_bytes).collect();
-        self.send(
-            letters.collect(),
-            vec![(count, Some(conflicts))],
-            vec![(blob, Some(sent))],
-        )
-        .await
-    }
-
     fn row_letter(&self, output: &str, kind: &str, row: DroppedRow) -> Message {
         let mut body = row.json;
         body.truncate(body.floor_char_boundary(BODY_BYTES_MAX));
@@ -342,5 +284,58 @@ impl DeadLetters {
             Ok(Resolved::Queue(queue.into()))
         });
         creating.await
+    }
+}
+
+/// Each row is counted too.
+#[async_trait]
+impl DroppedRows for DeadLetters {
+    async fn send_unfit(&self, output: &str, row: DroppedRow) -> Result<()> {
+        let keys = self.job.keys;
+        let (count, mark) = (keys.dropped(output), keys.dropped_to(output));
+        if self.engine().mark(&mark).await? > Some(row.number) {
+            return Ok(());
+        }
+        let dropped = self.engine().mark(&count).await?.unwrap_or(0) + 1;
+        let marks = vec![(count, Some(dropped)), (mark, Some(row.number + 1))];
+        self.send(
+            vec![self.row_letter(output, "unfit", row)],
+            marks,
+            Vec::new(),
+        )
+        .await
+    }
+
+    /// Each row's number is kept, and not just the last, since another attempt may find earlier ones.
+    async fn send_conflicts(
+        &self,
+        output: &str,
+        first: u64,
+        mut rows: Vec<DroppedRow>,
+    ) -> Result<()> {
+        let keys = self.job.keys;
+        let (count, blob) = (keys.conflicts(output), keys.conflicts_sent(output));
+        let stored = self.engine().blob(&blob).await?.unwrap_or_default();
+        let sent = stored
+            .as_chunks()
+            .0
+            .iter()
+            .map(|it| u64::from_be_bytes(*it));
+        let mut sent: BTreeSet<u64> = sent.filter(|it| *it >= first).collect();
+        rows.retain(|it| sent.insert(it.number));
+        if rows.is_empty() {
+            return Ok(());
+        }
+        let conflicts = self.engine().mark(&count).await?.unwrap_or(0) + rows.len() as u64;
+        let letters = rows
+            .into_iter()
+            .map(|it| self.row_letter(output, "conflict", it));
+        let sent = sent.into_iter().flat_map(u64::to_be_bytes).collect();
+        self.send(
+            letters.collect(),
+            vec![(count, Some(conflicts))],
+            vec![(blob, Some(sent))],
+        )
+        .await
     }
 }

@@ -1,12 +1,15 @@
 //! Where a job's results go: rows to its outputs, and what it drops to its dead-letter queue. Each is sent once.
 
+mod attributes;
 mod dead_letters;
+mod delivery;
 mod fence;
 mod redrive;
 mod stream;
 mod writer;
 
 pub(crate) use dead_letters::DeadLetters;
+pub(crate) use delivery::{Delivery, DroppedRow, DroppedRows, Owner, Stall};
 pub(crate) use fence::LeaderFence;
 pub use redrive::redrive_to_topic;
 pub(crate) use writer::{BATCHES_WAITING, Writer};

@@ -6,6 +6,7 @@ use fanwise_engine::{Engine, Transaction};
 use fanwise_model::Message;
 use fanwise_outputs::{Error, Origin, Output, Progress, Row, Written, fitting};
 
+use super::attributes::attributes;
 use crate::definition::{Resolved, Stream};
 
 const BATCH_ROWS_MAX: usize = 1000;
@@ -16,6 +17,7 @@ pub(crate) struct StreamOutput {
     pub engine: Engine,
     pub stream: Stream,
     pub group_column: Option<String>,
+    pub attribute_columns: Vec<String>,
     pub origin: Origin,
     pub mark: String,
 }
@@ -27,11 +29,15 @@ impl StreamOutput {
         } else {
             256 << 10
         };
-        let body = row.json();
-        if body.len() > bytes_max {
+        let message = Message {
+            body: row.json(),
+            attributes: attributes(&self.attribute_columns, row)?,
+            ..Message::default()
+        };
+        if message.size() > bytes_max {
             return Err(Error::Unfit(format!(
                 "the row has {} bytes, and the {} takes {bytes_max}",
-                body.len(),
+                message.size(),
                 self.stream
             )));
         }
@@ -51,10 +57,9 @@ impl StreamOutput {
             .is_fifo()
             .then(|| format!("{}-{output:x}-{number}", self.origin.run));
         Ok(Message {
-            body,
             group,
             dedup_id,
-            ..Message::default()
+            ..message
         })
     }
 
@@ -92,7 +97,7 @@ impl Output for StreamOutput {
         let (mut number, mut bytes) = (from.rows, 0);
         let messages = fitting(&rows[..rows.len().min(BATCH_ROWS_MAX)], |row| {
             let message = self.message(&target, number, row)?;
-            (number, bytes) = (number + 1, bytes + message.body.len());
+            (number, bytes) = (number + 1, bytes + message.size());
             (bytes <= BATCH_BYTES_MAX)
                 .then_some(message)
                 .ok_or_else(|| Error::unavailable("the batch is full"))

@@ -197,7 +197,7 @@ impl Worker {
 
     /// Lets the rows from before a failure of the query out, and explains it.
     async fn fail(&mut self, error: RunError) -> Result<Failure> {
-        let rows = self.run.rows();
+        let (rows, _flushing) = (self.run.rows(), self.job.flush_outputs());
         timeout(STOP_TIME, confirmation(&mut self.confirmed, rows.clone()))
             .await
             .ok();
@@ -357,6 +357,7 @@ impl Worker {
     /// Stores a last checkpoint. It closes no window.
     async fn finish(&mut self) -> Result<()> {
         self.take_checkpoint()?;
+        let _flushing = self.job.flush_outputs();
         confirmation(&mut self.confirmed, self.run.rows()).await;
         self.store_checkpoint().await
     }

@@ -94,7 +94,7 @@ fn a_wrong_definition_is_refused_with_its_line() {
         (
             SQLITE,
             "kind = \"mysql\"\nurl_env = \"mysql://u:hunter2@localhost/d\"",
-            "line 15: url_env takes the name",
+            "line 15: a key that ends in _env takes the name",
         ),
         (
             SQLITE,

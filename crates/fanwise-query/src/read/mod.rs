@@ -1,22 +1,22 @@
-//! Reads a file of JSON Lines, JSON arrays or CSV as a stream of JSON objects.
+//! Reads a file of JSON Lines, JSON arrays, CSV or Parquet as a stream of JSON objects.
 
 mod cell;
 mod dialect;
 mod json;
+mod source;
 mod table;
 
 pub use cell::Decimal;
 
-use encoding_rs_io::DecodeReaderBytesBuilder;
+use fanwise_formats::ParquetReader;
 use fanwise_sql::{References, Text, limits::QUERY_BYTES};
+use source::{Opened, Source};
 use std::fs::File;
-use std::io::{self, BufRead, BufReader, Cursor, Read};
+use std::io::{self, BufRead, BufReader, Cursor, Read, Seek};
 use std::path::Path;
 
 /// The most bytes in one event.
 const RECORD_BYTES: usize = 16 * 1024 * 1024;
-
-type Source = Box<dyn Read + Send>;
 
 /// What is known of a CSV file's columns before it is read.
 #[derive(Default)]
@@ -87,12 +87,15 @@ pub struct RecordReader {
     label: String,
     format: Format,
     is_pipe: bool,
+    compressed: Option<File>,
     records: u64,
 }
 
 enum Format {
     Json(json::JsonReader),
     Csv(Box<table::CsvReader>),
+    /// With the file's size. Its rows count as lines.
+    Parquet(Box<ParquetReader>, u64),
 }
 
 pub(crate) fn label(path: &Path) -> String {
@@ -103,26 +106,24 @@ pub(crate) fn label(path: &Path) -> String {
     }
 }
 
-/// The file as UTF-8. A byte-order mark is obeyed and removed.
-fn open(path: &Path) -> io::Result<Source> {
-    let bytes: Source = if path == Path::new("-") {
-        Box::new(io::stdin())
-    } else {
-        Box::new(File::open(path)?)
-    };
-    Ok(Box::new(
-        DecodeReaderBytesBuilder::new()
-            .utf8_passthru(true)
-            .strip_bom(true)
-            .build(bytes),
-    ))
+/// The extension that names a file's format, in lower case, and whether `.gz` follows it.
+pub(crate) fn extensions(path: &Path) -> (String, bool) {
+    let name = path
+        .file_name()
+        .unwrap_or_default()
+        .to_string_lossy()
+        .to_lowercase();
+    let plain = name.strip_suffix(".gz");
+    let extension = plain.unwrap_or(&name).rsplit_once('.').map(|it| it.1);
+    (extension.unwrap_or_default().into(), plain.is_some())
 }
 
 /// A query's text, cut a little after the limit that the compiler then reports.
 pub(crate) fn read_text(path: &Path) -> Result<String, ReadError> {
     let mut text = String::new();
-    let read = open(path).and_then(|source| {
+    let read = Opened::new(path).and_then(|source| {
         source
+            .text()
             .take(2 * QUERY_BYTES as u64)
             .read_to_string(&mut text)
     });
@@ -143,14 +144,19 @@ pub fn read_reference(path: &Path, columns: &Columns) -> Result<Vec<String>, Rea
 }
 
 impl RecordReader {
-    /// The path `-` is standard input. The extension gives the format or, if it is unknown, the first character does.
+    /// The path `-` is standard input. The extension gives the format or, if it is unknown, the first bytes do.
     pub fn open(path: &Path, columns: &Columns) -> Result<Self, ReadError> {
         let label = label(path);
-        let format = Format::open(path, columns).map_err(|trouble| trouble.in_file(&label))?;
+        let open = || {
+            let opened = Opened::new(path)?;
+            Ok((opened.compressed()?, Format::open(opened, path, columns)?))
+        };
+        let (compressed, format) = open().map_err(|it: FormatError| it.in_file(&label))?;
         Ok(RecordReader {
             label,
             format,
             is_pipe: !path.is_file(),
+            compressed,
             records: 0,
         })
     }
@@ -160,6 +166,10 @@ impl RecordReader {
         let found = match &mut self.format {
             Format::Json(reader) => reader.read(),
             Format::Csv(reader) => reader.read(),
+            Format::Parquet(reader, _) => match reader.read() {
+                Ok(json) => Ok(json.map(|it| (self.records + 1, it))),
+                Err(reason) => Err(FormatError::File(self.records + 1, reason)),
+            },
         };
         self.records += 1;
         let found = found.map_err(|trouble| trouble.in_file(&self.label))?;
@@ -175,17 +185,32 @@ impl RecordReader {
         self.is_pipe && !matches!(&self.format, Format::Json(reader) if reader.has_line())
     }
 
+    /// Of the file as it is stored.
     pub fn bytes_read(&self) -> u64 {
+        if let Some(mut file) = self.compressed.as_ref() {
+            return file.stream_position().unwrap_or(0);
+        }
         match &self.format {
             Format::Json(reader) => reader.bytes_read,
             Format::Csv(reader) => reader.bytes_read(),
+            Format::Parquet(reader, size) => {
+                (*size as f64 * (self.records as f64 / reader.rows().max(1) as f64).min(1.0)) as u64
+            }
         }
     }
 }
 
 impl Format {
-    fn open(path: &Path, columns: &Columns) -> Result<Format, FormatError> {
-        let mut source = BufReader::new(open(path)?);
+    fn open(opened: Opened, path: &Path, columns: &Columns) -> Result<Format, FormatError> {
+        let (extension, _) = extensions(path);
+        let is_csv = matches!(&*extension, "csv" | "tsv");
+        if extension == "parquet" || opened.starts_as_parquet && !is_csv {
+            let file = opened.seekable()?;
+            let size = file.metadata()?.len();
+            let reader = ParquetReader::new(file).map_err(io::Error::other)?;
+            return Ok(Format::Parquet(reader.into(), size));
+        }
+        let mut source = BufReader::new(opened.text());
         let mut blank = Vec::new();
         while blank.len() < RECORD_BYTES
             && let Some(&byte) = source
@@ -196,20 +221,8 @@ impl Format {
             blank.push(byte);
             source.consume(1);
         }
-        let is_json = match path
-            .extension()
-            .map(|extension| extension.to_ascii_lowercase())
-        {
-            Some(extension)
-                if ["json", "jsonl", "ndjson"]
-                    .iter()
-                    .any(|known| extension == *known) =>
-            {
-                true
-            }
-            Some(extension) if ["csv", "tsv"].iter().any(|known| extension == *known) => false,
-            _ => matches!(source.fill_buf()?.first(), None | Some(b'{' | b'[')),
-        };
+        let is_json = matches!(&*extension, "json" | "jsonl" | "ndjson")
+            || !is_csv && matches!(source.fill_buf()?.first(), None | Some(b'{' | b'['));
         let source = Box::new(Cursor::new(blank).chain(source));
         Ok(match is_json {
             true => Format::Json(json::JsonReader::new(source)),

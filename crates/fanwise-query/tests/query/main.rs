@@ -1,6 +1,7 @@
 //! The command, run on real files.
 
 mod command;
+mod containers;
 mod docs;
 mod files;
 

@@ -35,6 +35,7 @@ pub struct Run {
     tolerances: Tolerances,
     has_substreams: bool,
     drops_bad_events: bool,
+    stamps_by_arrival: bool,
     missing: MissingFields,
     last_stamp: i64,
     decoders: Vec<Decoder>,
@@ -82,6 +83,7 @@ impl Run {
             last_stamp: BEGINNING,
             has_substreams: graph.has_substreams(),
             drops_bad_events: false,
+            stamps_by_arrival: false,
             missing: MissingFields::new(graph),
             decoders: graph.streams.iter().map(Decoder::new).collect(),
             workspace,
@@ -124,6 +126,11 @@ impl Run {
     /// depends on other events too, such as a sum's overflow, still ends the run. This setting is not saved.
     pub fn drop_bad_events(&mut self) {
         self.drops_bad_events = true;
+    }
+
+    /// For files: stamps rows with their events' `EventEnqueuedUtcTime`, even if the query itself needs no time.
+    pub fn stamp_by_arrival(&mut self) {
+        self.stamps_by_arrival = true;
     }
 
     /// Leaves out an event that failed an earlier run after waiting, as its [`EventOrigin`](crate::EventOrigin) gave
@@ -234,7 +241,9 @@ impl Run {
             Times {
                 arrival: Some(arrival),
                 ..
-            } if graph.uses_time || event.arrival.is_some() => (arrival, None),
+            } if graph.uses_time || event.arrival.is_some() || self.stamps_by_arrival => {
+                (arrival, None)
+            }
             _ if graph.uses_time => {
                 return Err(format!(
                     "the event has no time: give it an {ARRIVAL_FIELD} field, or add TIMESTAMP BY to the query"

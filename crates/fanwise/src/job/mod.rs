@@ -2,6 +2,7 @@
 
 mod draft;
 mod report;
+mod run;
 
 use std::path::PathBuf;
 
@@ -18,10 +19,18 @@ use crate::admin::{Client, Connection, history_table, job_table};
 #[derive(clap::Args)]
 pub struct Options {
     #[command(subcommand)]
-    command: Command,
+    command: Action,
 
     #[command(flatten)]
     connection: Connection,
+}
+
+#[derive(clap::Subcommand)]
+enum Action {
+    #[command(flatten)]
+    Manage(Command),
+    /// Run a job over files, by their own times and into its outputs, without a server
+    Run(run::Options),
 }
 
 #[derive(clap::Subcommand)]
@@ -133,10 +142,15 @@ pub fn run(
         connection,
     }: Options,
 ) -> Result<()> {
-    connection.run(async |client| match execute(command, client).await? {
-        text if text.is_empty() => Ok(()),
-        text => Ok(say(text)?),
-    })
+    match command {
+        Action::Manage(command) => {
+            connection.run(async |client| match execute(command, client).await? {
+                text if text.is_empty() => Ok(()),
+                text => Ok(say(text)?),
+            })
+        }
+        Action::Run(options) => run::run(options),
+    }
 }
 
 async fn execute(command: Command, client: &Client) -> Result<String> {

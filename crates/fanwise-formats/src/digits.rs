@@ -6,7 +6,7 @@ use fanwise_sql::Value;
 const EXPONENT_MAX: u64 = 400;
 
 /// A number without an exponent, a plus sign, leading zeros or zeros that end a fraction.
-pub(crate) fn plain(number: &str) -> Option<String> {
+pub fn plain(number: &str) -> Option<String> {
     let (mantissa, exponent) = number.split_once(['e', 'E']).unwrap_or((number, "0"));
     let exponent = exponent.parse::<i64>().ok()?;
     let unsigned = mantissa.strip_prefix('-').unwrap_or(mantissa);
@@ -35,7 +35,7 @@ pub(crate) fn plain(number: &str) -> Option<String> {
 }
 
 /// The plain digits of a value that is a number.
-pub(crate) fn of(value: &Value) -> Option<String> {
+pub fn of(value: &Value) -> Option<String> {
     match value {
         Value::BigInt(number) => Some(number.to_string()),
         Value::Float(number) => Some(number.to_string()),
@@ -45,7 +45,7 @@ pub(crate) fn of(value: &Value) -> Option<String> {
 }
 
 /// The float that has every digit of a number. `0.10000000000000001` is 0.1 to 17 places, so it has one.
-pub(crate) fn exact_float(value: &Value) -> Option<f64> {
+pub fn exact_float(value: &Value) -> Option<f64> {
     if let Value::Float(number) = value {
         return Some(*number);
     }
