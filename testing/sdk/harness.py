@@ -65,6 +65,8 @@ class Server(Endpoint):
         self.endpoint = f"http://127.0.0.1:{self.port}"
         self.arguments = list(arguments)
         self.environment = environment or {}
+        # A program such as prlimit, to run the server under.
+        self.wrapper: list[str] = []
         self.process: Any = None
         self.trust: ssl.SSLContext | None = None
 
@@ -79,7 +81,7 @@ class Server(Endpoint):
         command = [BINARY, "serve", *storage, "--listen", f"127.0.0.1:{self.port}", *self.arguments]
         with self.log.open("ab") as log:
             self.process = subprocess.Popen(
-                command, stdout=log, stderr=log, env=os.environ | self.environment
+                [*self.wrapper, *command], stdout=log, stderr=log, env=os.environ | self.environment
             )
         deadline = time.monotonic() + 60
         while self.process.poll() is None and time.monotonic() < deadline:

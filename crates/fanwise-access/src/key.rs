@@ -162,6 +162,10 @@ impl Identity {
         request.extensions().get().unwrap_or(&Self::Unchecked)
     }
 
+    pub fn key_id(&self) -> Option<&str> {
+        self.key().ok()?.map(|key| key.id.as_str())
+    }
+
     /// The key whose permissions apply, if any do.
     pub fn key(&self) -> Result<Option<&Key>, Refusal> {
         match self {
@@ -229,6 +233,10 @@ impl Keys {
         }
         self.by_id.insert(key.id.clone(), key);
         Ok(())
+    }
+
+    pub fn len(&self) -> usize {
+        self.by_id.len()
     }
 
     pub fn is_empty(&self) -> bool {

@@ -257,7 +257,20 @@ impl Admin {
     }
 
     pub(crate) async fn route(&self, request: &Request<Bytes>) -> Result<Response<Bytes>> {
-        let Matched { route, name, .. } = find_route(request)?;
+        let Matched {
+            action,
+            route,
+            placeholder,
+            name,
+        } = find_route(request)?;
+        if action == "fanwise:Publish" {
+            let to = match placeholder {
+                "{topic}" => self.find_topic(&name)?.meta.id,
+                _ => self.find_queue(&name)?.meta.id,
+            };
+            let key = fanwise_access::Identity::of(request).key_id();
+            self.engine.admit_key(key, to).await?;
+        }
         answer(self, route, &name, request).await
     }
 }

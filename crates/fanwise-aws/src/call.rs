@@ -102,6 +102,11 @@ pub struct Call<'a> {
 }
 
 impl<'a> Call<'a> {
+    /// The access key that made the call, on a server with keys.
+    pub(crate) fn key_id(&self) -> Option<&str> {
+        self.authorizer.as_ref().map(|it| it.key.id.as_str())
+    }
+
     /// A call whose answers hold links that start with `base_url`.
     pub fn new(caller: Caller<'a>, base_url: &'a str) -> Self {
         let (scheme, host) = base_url.split_once("://").unwrap_or(("http", base_url));

@@ -7,6 +7,7 @@ use hashbrown::HashMap;
 
 use crate::SLICE;
 use crate::layout::{Key, tag};
+use crate::memory::Holdings;
 use crate::output::Commit;
 
 /// A backlog and an attempt id.
@@ -19,17 +20,19 @@ type Attempt = (Time, Vec<(u64, u32)>);
 pub struct Attempts {
     by_name: HashMap<Name, Attempt>,
     by_expiry: BTreeSet<(Time, Name)>,
+    /// By backlog.
+    pub memory: Holdings,
 }
 
 fn key((backlog, attempt_id): &Name) -> Key {
     Key::new(tag::ATTEMPT).id(*backlog).text(attempt_id)
 }
 
-impl Attempts {
-    pub fn memory(&self) -> u64 {
-        400 * self.by_name.len() as u64
-    }
+fn memory_of((_, receipts): &Attempt) -> u64 {
+    (400 + size_of_val(&receipts[..])) as u64
+}
 
+impl Attempts {
     pub fn find(&self, now: Time, name: &Name) -> Option<Vec<Receipt>> {
         let (_, receipts) = self
             .by_name
@@ -59,9 +62,11 @@ impl Attempts {
     }
 
     pub fn insert(&mut self, name: Name, attempt: Attempt) {
-        if let Some((expires, _)) = self.by_name.remove(&name) {
-            self.by_expiry.remove(&(expires, name.clone()));
+        if let Some(former) = self.by_name.remove(&name) {
+            self.memory.remove(name.0, memory_of(&former));
+            self.by_expiry.remove(&(former.0, name.clone()));
         }
+        self.memory.add(name.0, memory_of(&attempt));
         self.by_expiry.insert((attempt.0, name.clone()));
         self.by_name.insert(name, attempt);
     }
@@ -72,7 +77,9 @@ impl Attempts {
             .extract_if(..(now + 1, (Id(0), String::new())), |_| true);
         for (_, name) in expired.take(SLICE) {
             commit.delete(key(&name));
-            self.by_name.remove(&name);
+            if let Some(attempt) = self.by_name.remove(&name) {
+                self.memory.remove(name.0, memory_of(&attempt));
+            }
         }
     }
 

@@ -56,6 +56,13 @@ impl Broker {
         self.visit(now, queue, |backlog, _| backlog.next_group(group).is_some())
     }
 
+    /// The size of the message that this receive would take first.
+    pub fn next_size(&mut self, now: Time, request: &Receive) -> Result<Option<u32>, Error> {
+        self.visit(now, request.queue, |backlog, _| {
+            backlog.next_size(request.group.as_deref())
+        })
+    }
+
     /// Whether a receive with this attempt id would repeat an earlier one.
     pub fn knows_attempt(&self, now: Time, queue: Id, attempt_id: &str) -> Result<bool, Error> {
         let name = (self.state(queue)?.backlog.id, attempt_id.to_owned());

@@ -17,6 +17,7 @@ mod invariants;
 mod journal;
 pub mod layout;
 mod logs;
+mod memory;
 mod moves;
 mod numbering;
 mod ops;

@@ -26,13 +26,6 @@ pub struct Prepared {
     pub undeliverable: u32,
 }
 
-impl Prepared {
-    /// False if it goes only to a log.
-    pub fn takes_index_memory(&self) -> bool {
-        !self.targets.is_empty() || self.dedup.is_some()
-    }
-}
-
 #[derive(Clone, Copy, Debug, Serialize, Deserialize)]
 pub struct Target {
     pub queue: Id,

@@ -179,9 +179,13 @@ impl Recovery {
                     .attempts
                     .insert((backlog, text(attempt_id)?), attempt);
             }
-            tag::DEDUP => broker
-                .dedup
-                .restore(self.clock, last_number(rest)?, value)?,
+            tag::DEDUP => {
+                let exists =
+                    |id: &Id| owners.contains_key(id) || catalog.topics.by_id(*id).is_some();
+                broker
+                    .dedup
+                    .restore(self.clock, last_number(rest)?, value, exists)?;
+            }
             tag::PAGE => {
                 let (backlog, _) = backlog(broker, owners, split_id(rest)?.0);
                 ops::read(value, |_, position, op| backlog.restore(position, op))?;

@@ -92,6 +92,13 @@ impl Broker {
                 }
                 commit.delete(Key::new(tag::TOPIC).id(*id));
                 self.topic_counters.remove(id);
+                if catalog
+                    .topics
+                    .by_id(*id)
+                    .is_some_and(|it| it.ordering.is_fifo())
+                {
+                    self.dedup.forget(*id);
+                }
             }
             Change::PutQueue(queue) => self.put_queue(Arc::new(queue.clone())),
             Change::DeleteQueue(id) => self.delete_queue(*id),
@@ -179,6 +186,9 @@ impl Broker {
             state.counters.purged += state.backlog.len();
             std::mem::replace(&mut state.backlog, fresh)
         });
+        if self.queues[&id].queue.ordering.is_fifo() {
+            self.dedup.forget(old.id);
+        }
         self.discarded.insert(old.id, old);
     }
 }

@@ -101,14 +101,6 @@ impl Broker {
         self.out.commit.size
     }
 
-    /// Roughly the memory that queued entries, their groups and leases, and deduplication and attempt ids take.
-    pub fn index_size(&self) -> u64 {
-        self.backlog_bytes
-            + self.attempts.memory()
-            + 44 * self.dedup.len()
-            + 128 * self.outbox.transfers
-    }
-
     /// Whether some entry needs this message, which the store must then have.
     pub fn is_message_used(&self, number: u64) -> bool {
         self.out.blocks.uses.contains(number)

@@ -25,6 +25,7 @@ mod signals;
 pub use api::{Engine, Tap};
 pub use clock::{Clock, SystemClock};
 pub use edit::Edit;
+pub use fanwise_account as account;
 pub use identity::Identity;
 pub use shard::{
     CommitStats, Committer, Delivery, FromKafka, Frontier, Limits, Logged, Parts, Published,

@@ -20,6 +20,22 @@ pub struct Receive {
     pub group: Option<String>,
     /// Repeating an attempt id gives the same messages and receipts, and restarts their lease.
     pub attempt_id: Option<String>,
+    /// It stays on its node: for the node that has the messages, they are an answer.
+    #[serde(skip)]
+    pub purpose: Purpose,
+}
+
+/// What received messages are for, which decides the budget that their memory comes from.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub enum Purpose {
+    /// The answer to a client.
+    #[default]
+    Answer,
+    /// An HTTP post for each.
+    Push,
+    /// One HTTP post for all.
+    Trigger,
+    Job,
 }
 
 impl Receive {
@@ -32,6 +48,7 @@ impl Receive {
             wait: 0,
             group: None,
             attempt_id: None,
+            purpose: Purpose::Answer,
         }
     }
 }

@@ -13,7 +13,9 @@ mod resource;
 mod stats;
 
 pub use catalog::{Catalog, Change};
-pub use delivery::{Accept, Action, Entry, Receipt, Receive, Settled, Settlement, Unsettled};
+pub use delivery::{
+    Accept, Action, Entry, Purpose, Receipt, Receive, Settled, Settlement, Unsettled,
+};
 pub use error::Error;
 pub use intervention::{Intervention, MessageChange, Skipped};
 pub use listing::{Listing, Resource};

@@ -9,6 +9,7 @@ use fanwise_access::Site;
 use fanwise_admin::Command;
 use fanwise_admin::api::{Changes, Reload};
 use fanwise_engine::Engine;
+use fanwise_engine::account::Account;
 use fanwise_store::{Keyring, MemoryStore, Store, encrypt, open_folder};
 use tokio::net::TcpListener;
 use tokio::runtime::Handle;
@@ -21,7 +22,6 @@ use crate::config::Config;
 use crate::http::connections::{self, HttpServer};
 use crate::http::gate::Gate;
 use crate::init::InitScripts;
-use crate::options::memory;
 use crate::reload::{Loaded, check, reload};
 use crate::services::{Services, Setup, State};
 use crate::{Options, systemd};
@@ -78,7 +78,10 @@ impl Server {
         let listener = listen(&options, has_keys).await?;
         let address = listener.local_addr()?;
         options.access.warn_of_exposure(address);
-        let limits = options.limits.of_engine(has_keys);
+        let account = options
+            .limits
+            .account(options.memory, options.cluster.is_wanted())?;
+        let limits = options.limits.of_engine(account.clone(), has_keys);
         let (engine, peers) = if options.cluster.is_wanted() {
             let (engine, peers) = options
                 .cluster
@@ -86,7 +89,7 @@ impl Server {
                 .await?;
             (engine, Some(peers))
         } else {
-            let engine = Engine::start(open_store(&options, encryption_keys)?, limits);
+            let engine = Engine::start(open_store(&options, encryption_keys, &account)?, limits);
             let failed = || format!("cannot load {}", options.data.display());
             (engine.with_context(failed)?, None)
         };
@@ -248,13 +251,18 @@ async fn reset(setup: &Arc<Setup>, state: &State) -> Result<()> {
         setup.options.memory,
         "a reset deletes everything, so only a server that was started with --memory takes one"
     );
-    let limits = setup.options.limits.of_engine(setup.has_keys);
+    let account = state.services().engine.account().clone();
+    let limits = setup
+        .options
+        .limits
+        .of_engine(account.clone(), setup.has_keys);
     let keys = state
         .services()
         .engine
         .store()
         .and_then(|it| it.keyring().cloned());
-    let fresh = Services::start(Engine::start(memory_store(keys)?, limits)?, setup).await?;
+    let fresh =
+        Services::start(Engine::start(memory_store(keys, &account)?, limits)?, setup).await?;
     if let Err(error) = declare(&fresh).await {
         fresh.stop().await;
         return Err(error.context("nothing was reset"));
@@ -277,15 +285,19 @@ async fn listen(options: &Options, has_keys: bool) -> Result<TcpListener> {
     connections::listen(address)
 }
 
-fn memory_store(keys: Option<Keyring>) -> Result<Arc<dyn Store>> {
-    let store = MemoryStore::with_capacity(memory::share(3, u64::MAX).0);
+fn memory_store(keys: Option<Keyring>, account: &Account) -> Result<Arc<dyn Store>> {
+    let store = MemoryStore::with_capacity(account.sizes().stored);
     Ok(encrypt(store, keys, "memory", 0)?)
 }
 
-fn open_store(options: &Options, keys: Option<Keyring>) -> Result<Arc<dyn Store>> {
+fn open_store(
+    options: &Options,
+    keys: Option<Keyring>,
+    account: &Account,
+) -> Result<Arc<dyn Store>> {
     if options.memory {
         info!("keeping everything in memory: it is gone when the server stops");
-        return memory_store(keys);
+        return memory_store(keys, account);
     }
     let store = open_folder(&options.data, keys)?;
     info!("keeping data in {}", options.data.display());

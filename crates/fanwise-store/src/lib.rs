@@ -52,6 +52,22 @@ pub type ScanVisitor<'a> = dyn FnMut(&[u8], &[u8]) -> ControlFlow<()> + 'a;
 /// Receives the table, key and value of each record of a snapshot.
 pub type SnapshotVisitor<'a> = dyn FnMut(Table, &[u8], &[u8]) -> ControlFlow<()> + 'a;
 
+/// How full a store is, in bytes.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Room {
+    pub used: u64,
+    /// What is left before the store is nearly full.
+    pub free: u64,
+    /// Also half of what is held back for draining, since a job frees its log only by writing its rows.
+    pub free_for_jobs: u64,
+}
+
+impl Room {
+    fn is_less_free_than(self, percent: u64) -> bool {
+        self.free < self.used.saturating_add(self.free) / 100 * percent
+    }
+}
+
 /// An ordered key-value space. A read never shows a write that is not yet synced.
 pub trait Store: Send + Sync + 'static {
     /// Applies the batch atomically and syncs it before returning.
@@ -93,6 +109,11 @@ pub trait Store: Send + Sync + 'static {
 
     /// Whether new data should be refused. Commits that drain the store still have room. Cheap to call.
     fn is_nearly_full(&self) -> bool;
+
+    /// `None` if the store cannot tell. Cheap to call.
+    fn room(&self) -> Option<Room> {
+        None
+    }
 
     /// Whether it is time to delete what is only kept in case, so that it does not get nearly full. Cheap to call.
     fn is_short_of_space(&self) -> bool {

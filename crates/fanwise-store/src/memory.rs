@@ -6,7 +6,7 @@ use std::ops::Bound;
 use bytes::Bytes;
 use parking_lot::RwLock;
 
-use crate::{Batch, ScanVisitor, SnapshotVisitor, Store, StoreError, Table};
+use crate::{Batch, Room, ScanVisitor, SnapshotVisitor, Store, StoreError, Table};
 
 /// A scan copies this many records at a time, so that its visitor runs with no lock held.
 const SCAN_STEP: usize = 256;
@@ -95,6 +95,15 @@ impl Store for MemoryStore {
                 .try_for_each(|(key, value)| visit(table, key, value))
         });
         Ok(())
+    }
+
+    fn room(&self) -> Option<Room> {
+        let (capacity, used) = (self.capacity?, self.state.read().bytes);
+        Some(Room {
+            used,
+            free: capacity.saturating_sub(used),
+            free_for_jobs: capacity.saturating_add(capacity / 8).saturating_sub(used),
+        })
     }
 
     fn is_short_of_space(&self) -> bool {

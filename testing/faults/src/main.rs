@@ -6,6 +6,7 @@ mod disk;
 mod fuzz;
 mod load;
 mod memory;
+mod soak;
 mod space;
 
 use std::path::PathBuf;
@@ -50,6 +51,8 @@ enum Trial {
         #[arg(default_value_t = 256)]
         mebibytes: u64,
     },
+    /// Runs every harmful load at once under caps on memory and files, beside a queue that must not notice
+    Soak(soak::Options),
 }
 
 #[tokio::main(flavor = "current_thread")]
@@ -74,5 +77,6 @@ async fn main() -> Result<()> {
         Trial::FailingDisk => space::failing_disk(&binary, scratch).await,
         Trial::Fuzz { rounds } => fuzz::run(&binary, rounds, &mut rng).await,
         Trial::Memory { mebibytes } => memory::run(&binary, scratch, mebibytes).await,
+        Trial::Soak(options) => soak::run(&binary, scratch, options, &mut rng).await,
     }
 }

@@ -36,7 +36,7 @@ pub async fn run(binary: &Binary, scratch: &Path, mebibytes: u64) -> Result<()> 
     server.kill()?;
 
     let server = binary.spawn(None)?.expect_up().await?;
-    let count = fill(&server.api, 20_000, "nearly full").await?;
+    let count = fill(&server.api, 20_000, "storage").await?;
     drain_some(&server.api).await?;
     println!(
         "with --memory, {count} messages of 20 kB, then a refusal; {}",

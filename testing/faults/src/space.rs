@@ -24,7 +24,7 @@ pub async fn full_disk(binary: &Binary, scratch: &Path) -> Result<()> {
         .await
         .err()
         .context("the disk has no end")?;
-    ensure!(is_overload(&refusal, "nearly full"), refusal);
+    ensure!(is_overload(&refusal, "storage"), refusal);
     println!("publishes are refused after {} messages", ledger.total());
 
     // The backlog keeps a message in nearly every file, so space can only come back by copying.
@@ -32,7 +32,7 @@ pub async fn full_disk(binary: &Binary, scratch: &Path) -> Result<()> {
     let drained = Instant::now();
     while let Err(error) = ledger.produce(&server.api, 1).await {
         ensure!(
-            is_overload(&error, "nearly full") && drained.elapsed() < TIMEOUT,
+            is_overload(&error, "storage") && drained.elapsed() < TIMEOUT,
             error
         );
         sleep(Duration::from_millis(50)).await;

@@ -5,6 +5,7 @@
 
 mod addresses;
 mod blocking;
+mod connections;
 mod health;
 mod lookup;
 mod policy;
@@ -35,6 +36,7 @@ const QUEUE_PREFIX: &str = "push:";
 pub struct Pusher {
     client: Mutex<Arc<OnceCell<reqwest::Client>>>,
     health: health::Health,
+    connections: connections::KeptConnections,
     signer: OnceCell<signer::Signer>,
     certificate_path: OnceLock<String>,
 }

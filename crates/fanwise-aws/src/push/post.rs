@@ -12,7 +12,7 @@ use reqwest::{Client, RequestBuilder, redirect};
 use uuid::Uuid;
 
 use super::policy::DEFAULT_CONTENT_TYPE;
-use super::{Target, addresses};
+use super::{Target, addresses, connections};
 use crate::message::TRACE_HEADER;
 use crate::sns::envelope::Confirmation;
 use crate::sns::subscription_attributes::{ENDPOINT, PROTOCOL, detail};
@@ -41,7 +41,7 @@ impl Aws {
                 .as_ref()
                 .map_or(delivery.entry.id, |it| it.id),
         );
-        send(
+        self.send(
             async {
                 let mut request = self
                     .post_to(target, "Notification", id)
@@ -72,7 +72,7 @@ impl Aws {
         id: Uuid,
         at: Time,
     ) -> Outcome {
-        send(
+        self.send(
             async {
                 let mut request = self
                     .post_to(target, confirmation.message_type(), id)
@@ -89,6 +89,21 @@ impl Aws {
             .await,
         )
         .await
+    }
+
+    async fn send(&self, request: Result<RequestBuilder>) -> Outcome {
+        let response = match request {
+            Ok(request) => self.send_post(request).await,
+            Err(error) => return Outcome::Unavailable(error.message),
+        };
+        match response.map(|(response, _)| response.status()) {
+            Ok(status) if status.is_success() => Outcome::Delivered,
+            Ok(status) if status.is_server_error() || status == StatusCode::TOO_MANY_REQUESTS => {
+                Outcome::Unavailable(format!("the endpoint answered {status}"))
+            }
+            Ok(status) => Outcome::Refused(format!("the endpoint answered {status}")),
+            Err(error) => Outcome::Unavailable(describe_error(error)),
+        }
     }
 
     /// The client for every post. It connects only to addresses that the server may reach.
@@ -134,27 +149,13 @@ async fn new_client(config: Arc<Config>) -> Result<Client> {
         .redirect(redirect::Policy::none())
         .no_proxy()
         .dns_resolver(Arc::new(addresses::Resolver(config)))
+        .pool_idle_timeout(connections::IDLE_TIME_MAX)
         .timeout(TIMEOUT);
     // Building reads the system's root certificates.
     let built = tokio::task::spawn_blocking(|| builder.build())
         .await
         .map_err(Error::internal)?;
     built.map_err(Error::internal)
-}
-
-async fn send(request: Result<RequestBuilder>) -> Outcome {
-    let response = match request {
-        Ok(request) => request.send().await,
-        Err(error) => return Outcome::Unavailable(error.message),
-    };
-    match response.map(|response| response.status()) {
-        Ok(status) if status.is_success() => Outcome::Delivered,
-        Ok(status) if status.is_server_error() || status == StatusCode::TOO_MANY_REQUESTS => {
-            Outcome::Unavailable(format!("the endpoint answered {status}"))
-        }
-        Ok(status) => Outcome::Refused(format!("the endpoint answered {status}")),
-        Err(error) => Outcome::Unavailable(describe_error(error)),
-    }
 }
 
 /// The root cause of a failed request, without its URL, which may hold a secret.

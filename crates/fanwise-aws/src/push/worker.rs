@@ -4,7 +4,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use fanwise_engine::Delivery;
-use fanwise_model::{Accept, Action, Error, Id, Millis, Receive, Settlement};
+use fanwise_model::{Accept, Action, Error, Id, Millis, Purpose, Receive, Settlement};
 use tokio::task::JoinSet;
 use tokio::time::{Instant, sleep, sleep_until};
 
@@ -46,6 +46,7 @@ pub async fn run(aws: Aws, queue: Id) {
         let request = Receive {
             visibility: Some(LEASE),
             wait: WAIT,
+            purpose: Purpose::Push,
             ..Receive::new(queue, max)
         };
         let deliveries = match aws.engine.receive(request).await {
@@ -55,6 +56,11 @@ pub async fn run(aws: Aws, queue: Id) {
             }
             Ok(deliveries) => deliveries,
             Err(Error::NoSuchQueue | Error::Stopped) => return,
+            // Other posts hold the memory, and the account has counted that.
+            Err(Error::Overloaded(_)) => {
+                sleep(PAUSE_AFTER_ERROR).await;
+                continue;
+            }
             Err(error) => {
                 tracing::warn!("cannot take messages for an HTTP subscription: {error}");
                 sleep(PAUSE_AFTER_ERROR).await;
@@ -76,7 +82,8 @@ pub async fn run(aws: Aws, queue: Id) {
     }
 }
 
-async fn attempt(aws: Aws, queue: Id, target: Arc<Target>, delivery: Delivery) {
+async fn attempt(aws: Aws, queue: Id, target: Arc<Target>, mut delivery: Delivery) {
+    let _memory = delivery.memory.take();
     let receipt = delivery.entry.receipt;
     let is_confirmation = delivery.message.detail(CONFIRMATION_DETAIL).is_some();
     let outcome = if is_confirmation {

@@ -174,6 +174,7 @@ impl Aws {
             entry,
             message,
             published,
+            ..
         } = delivery;
         let published = published
             .as_ref()

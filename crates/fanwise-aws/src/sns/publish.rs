@@ -81,6 +81,7 @@ impl Aws {
                 ));
             }
         };
+        self.engine.admit_key(call.key_id(), topic.meta.id).await?;
         let accepted = self
             .engine
             .publish(topic.meta.id, &[input.into_message(call, &topic)?])
@@ -112,6 +113,7 @@ impl Aws {
             ids.push(std::mem::take(&mut entry.id));
             messages.push(prepare(call, &topic, entry, Some(number))?);
         }
+        self.engine.admit_key(call.key_id(), topic.meta.id).await?;
         let accepted = self.engine.publish(topic.meta.id, &messages).await?;
         let successful = ids
             .into_iter()

@@ -5,6 +5,7 @@ use std::sync::Arc;
 
 use bytes::Bytes;
 use fanwise_access::{Field, Identity, RequestRecord, Resource};
+use fanwise_engine::account::Holder;
 use fanwise_model::{Catalog, Queue};
 use http::header::{CONTENT_TYPE, HeaderValue};
 use http::{Request, Response};
@@ -104,6 +105,7 @@ impl Aws {
         shows_delayed: bool,
     ) -> Result<Received> {
         let (mut messages, mut position, mut bytes) = (Vec::new(), 0, 0);
+        let mut memory = self.engine.account().answers.charge(&Holder::Unnamed, 0);
         // As in LocalStack, a message that waits behind one in flight counts as invisible too.
         let mut locked_groups: HashSet<Option<Arc<str>>> = HashSet::new();
         loop {
@@ -123,6 +125,10 @@ impl Aws {
                         "The queue holds too much for one answer. Use `fanwise peek` or `fanwise export`.",
                     ));
                 }
+                // Once as a list, and once as the answer.
+                memory
+                    .try_resize(2 * bytes as u64)
+                    .map_err(fanwise_model::Error::from)?;
                 let is_delayed = entry.hidden_until.is_some() && entry.receipt.receives == 0;
                 let is_in_flight = entry.hidden_until.is_some() && !is_delayed;
                 if is_in_flight && queue.ordering.is_fifo() {

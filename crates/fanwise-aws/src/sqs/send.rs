@@ -75,6 +75,7 @@ impl Aws {
         let queue = self.queue(call, &input.queue_url)?;
         check_fifo_fields(&queue, &input)?;
         let (message, mut sent) = prepare(call, &queue, input)?;
+        self.engine.admit_key(call.key_id(), queue.meta.id).await?;
         for accepted in self.engine.send(queue.meta.id, &[message]).await? {
             self.complete(&queue, &mut sent, accepted);
         }
@@ -121,6 +122,7 @@ impl Aws {
             }
         }
         if !messages.is_empty() {
+            self.engine.admit_key(call.key_id(), queue.meta.id).await?;
             let accepted = self.engine.send(queue.meta.id, &messages).await?;
             for (sent, accepted) in result.successful.iter_mut().zip(accepted) {
                 self.complete(&queue, sent, accepted);

@@ -6,7 +6,8 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use fanwise_engine::Delivery;
-use fanwise_model::{Error, Millis, Queue, Receive, Settlement};
+use fanwise_engine::account::Holder;
+use fanwise_model::{Error, Millis, Purpose, Queue, Receive, Settlement};
 use http::header::{CONTENT_TYPE, USER_AGENT};
 use tokio::sync::{MutexGuard, watch};
 use tokio::time::{sleep, timeout};
@@ -125,6 +126,7 @@ impl Worker {
             bytes_max: Some(BATCH_BYTES_MAX.min(OPEN_BYTES_MAX / trigger.concurrency)),
             visibility: Some(lease_length(&before)),
             wait,
+            purpose: Purpose::Trigger,
             ..Receive::new(before.meta.id, trigger.batch_size)
         };
         let deliveries = engine.receive(request).await?;
@@ -202,6 +204,7 @@ impl Worker {
             // A handler that crashes on a message drops the connection.
             false => Failure::Handler(push::describe_error(error)),
         };
+        let _memory: Vec<_> = deliveries.iter().map(|it| it.memory.clone()).collect();
         let (event, ids) = event::encode(&self.aws, queue, deliveries)
             .await
             .map_err(internal)?;
@@ -210,11 +213,23 @@ impl Worker {
             .header(CONTENT_TYPE, "application/json")
             .header(USER_AGENT, "fanwise")
             .timeout(trigger.timeout);
-        let mut response = request.body(event).send().await.map_err(broken)?;
+        let (mut response, _connection) = self
+            .aws
+            .send_post(request.body(event))
+            .await
+            .map_err(broken)?;
         answer::check_status(response.status())?;
-        let mut body = Vec::new();
+        let (mut body, mut memory) = (
+            Vec::new(),
+            self.aws
+                .engine
+                .account()
+                .posts
+                .charge(&Holder::Resource(queue.meta.id), 0),
+        );
         while let Some(chunk) = response.chunk().await.map_err(broken)? {
             body.extend_from_slice(&chunk);
+            memory.set(body.capacity() as u64);
             if body.len() > ANSWER_BYTES_MAX {
                 return Err(Failure::Handler(
                     "the handler's answer is larger than 6 MiB".into(),

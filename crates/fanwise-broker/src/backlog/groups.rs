@@ -8,6 +8,7 @@ use fanwise_model::Depth;
 use hashbrown::{DefaultHashBuilder, HashTable};
 
 use super::pages::NO_POSITION;
+use crate::memory::group_bytes;
 
 pub type GroupRef = u32;
 
@@ -96,7 +97,7 @@ impl Groups {
     }
 
     pub fn memory(&self) -> u64 {
-        (128 * self.len() + self.name_bytes) as u64
+        group_bytes(self.len(), self.name_bytes)
     }
 
     pub fn ready_len(&self) -> usize {

@@ -54,6 +54,12 @@ impl Backlog {
         self.groups.take_newly_ready().map(|group| &group.name)
     }
 
+    /// The size of the message that a receive would take first.
+    pub fn next_size(&self, wanted: Option<&str>) -> Option<u32> {
+        let position = self.first_available(self.next_group(wanted)?)?;
+        Some(self.pages.slot(position).size())
+    }
+
     /// Takes one entry from an unordered group, or as many as fit from a FIFO group.
     fn take_turn(&mut self, group: GroupRef, receiving: &mut Receiving, context: &mut Context) {
         let visibility = receiving

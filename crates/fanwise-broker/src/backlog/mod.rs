@@ -23,6 +23,7 @@ use self::groups::{GroupRef, Groups};
 use self::pages::{NO_POSITION, PAGE_POSITIONS, Page, Pages, Slot};
 use crate::journal::{DirtyPage, Journal};
 use crate::layout::{Key, tag};
+use crate::memory::ENTRY_BYTES;
 use crate::ops::{Fixed, Moved, Op, Progress};
 use crate::output::Output;
 
@@ -100,10 +101,13 @@ impl Backlog {
         self.count
     }
 
-    /// Roughly its bytes, with the slack of its tables. An entry's group, lease or move costs more than the entry.
+    pub fn bytes(&self) -> u64 {
+        self.bytes
+    }
+
+    /// The most memory that its entries can come to take. Receiving or moving one adds nothing to that.
     pub fn memory(&self) -> u64 {
-        let extras = self.progress.len() + self.moved.len();
-        34 * self.count + 100 * extras as u64 + self.groups.memory()
+        ENTRY_BYTES * self.count + self.groups.memory()
     }
 
     pub fn append(&mut self, arrival: Arrival, queue: &Queue, out: &mut Output) {
@@ -199,10 +203,8 @@ impl Backlog {
         if self.remove_slot(position, out) {
             self.refresh(slot.group);
         }
-        if self.count == 0 {
-            self.progress.shrink_to(256);
-            self.moved.shrink_to_fit();
-        }
+        shrink_if_sparse(&mut self.progress);
+        shrink_if_sparse(&mut self.moved);
         slot.number()
     }
 
@@ -352,6 +354,13 @@ impl Backlog {
         let is_ready = self.first_available(group).is_some();
         self.wakes_polls |= is_ready && !self.groups[group].is_ready();
         self.groups.set_ready(group, is_ready);
+    }
+}
+
+/// Otherwise each queue that a backlog has passed through would keep tables of that backlog's size.
+fn shrink_if_sparse<T>(map: &mut HashMap<u64, T>) {
+    if map.capacity() > 512 && map.len() < map.capacity() / 4 {
+        map.shrink_to(256.max(2 * map.len()));
     }
 }
 

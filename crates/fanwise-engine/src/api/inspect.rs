@@ -9,7 +9,7 @@ use crate::cluster::{NodeId, View};
 use crate::router::operations::{
     self, AllStats, BlockedGroups, Group, GroupNames, NextPositions, Opened, Peek,
 };
-use crate::shard::Shard;
+use crate::shard::{PEEK_BYTES, Shard};
 use crate::{Delivery, Engine, Result, Stats, Tap};
 
 impl Engine {
@@ -78,12 +78,15 @@ impl Engine {
         Ok(groups)
     }
 
-    /// Messages in order of arrival, hidden ones too. Go on from the last one's position plus one.
+    /// Messages in order of arrival, hidden ones too; fewer than `limit` if they are large.
+    ///
+    /// Go on from the last one's position plus one.
     pub async fn peek(&self, queue: Id, from_position: u64, limit: usize) -> Result<Vec<Delivery>> {
-        let mut found = Vec::new();
+        let mut found: Vec<Delivery> = Vec::new();
         // Shard after shard, since that is the order of positions.
         for shard in self.router.shards_of(queue, "")? {
-            if shard >= ShardId::of(from_position) && found.len() < limit {
+            let bytes: u64 = found.iter().map(|it| u64::from(it.entry.size)).sum();
+            if shard >= ShardId::of(from_position) && found.len() < limit && bytes < PEEK_BYTES {
                 let peek = Peek(queue, from_position, limit - found.len());
                 found.extend(self.router.call(shard, &peek).await?);
             }

@@ -1,5 +1,6 @@
 //! The calls that APIs and jobs make. This file has those for starting, stopping and leading.
 
+mod account;
 mod catalog;
 mod inspect;
 mod logs;
@@ -81,6 +82,7 @@ impl Engine {
         let node = Node::new(Membership::join(parts).await?);
         let router = Router::Cluster(node.clone());
         let engine = Self::new(router.clone());
+        tokio::spawn(engine.scheduled(router.clone().measure_depths()));
         node.membership.start(move |shard| {
             let router = router.clone();
             Box::pin(async move { router.maintain(&shard).await })

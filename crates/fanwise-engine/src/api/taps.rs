@@ -39,11 +39,12 @@ impl Tap {
 impl Recording {
     fn add(&mut self, delivery: &Delivery) {
         let position = delivery.entry.receipt.position;
-        if self
-            .by_position
-            .insert(position, delivery.clone())
-            .is_none()
-        {
+        // A tap has a limit of its own.
+        let copy = Delivery {
+            memory: None,
+            ..delivery.clone()
+        };
+        if self.by_position.insert(position, copy).is_none() {
             self.oldest_first.push_back(position);
             self.bytes += delivery.entry.size as usize;
         }

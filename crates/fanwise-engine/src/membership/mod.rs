@@ -60,7 +60,7 @@ pub struct NodeParts {
     pub network: Arc<dyn Network>,
     /// Its time of day should be the registry's, so that all nodes agree.
     pub clock: Arc<dyn Clock>,
-    /// They apply to each shard.
+    /// All the node's shards share them.
     pub limits: Limits,
     /// The same on every node.
     pub secret: Secret,

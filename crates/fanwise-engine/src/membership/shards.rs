@@ -114,13 +114,12 @@ impl Membership {
         let mut parts = Parts {
             store,
             clock: node.clock.clone(),
-            limits: node.limits,
+            limits: node.limits.clone(),
             secret: node.secret,
             reads_inline: node.scheduler.is_some(),
         };
-        if id != ShardId::HOME {
-            parts.limits.cache_bytes /= 4;
-        }
+        // The home shard holds whatever is not spread, and so gets a larger part of the node's cache.
+        parts.limits.cache_bytes /= if id == ShardId::HOME { 4 } else { 20 };
         if parts.reads_inline {
             return Shard::open(parts, Some(id));
         }

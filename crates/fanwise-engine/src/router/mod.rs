@@ -1,5 +1,6 @@
 //! Gets an operation to its shard, wherever that is now, without ever doing it twice.
 
+mod depths;
 pub(crate) mod operations;
 mod peer_service;
 mod receive;
@@ -8,6 +9,7 @@ mod transfers;
 
 use std::sync::Arc;
 
+use fanwise_account::Account;
 use fanwise_broker::ShardId;
 use fanwise_model::{Catalog, Error, Id, Queue};
 use futures_util::future::try_join_all;
@@ -41,7 +43,7 @@ pub(crate) struct Node {
 impl Node {
     pub fn new(membership: Membership) -> Self {
         Self {
-            polls: Arc::new(RemotePolls::new(membership.parts().limits.long_polls)),
+            polls: Arc::default(),
             membership,
             term: None,
         }
@@ -94,6 +96,10 @@ impl Node {
             sleep(RETRY).await;
         }
         self.check_running().and(Err(Error::Unavailable))
+    }
+
+    fn account(&self) -> &Arc<Account> {
+        &self.membership.parts().limits.account
     }
 
     pub fn queue(&self, id: Id) -> Result<Arc<Queue>> {
@@ -163,6 +169,13 @@ impl Router {
         match self {
             Self::Single(_) => None,
             Self::Cluster(node) => Some(node),
+        }
+    }
+
+    pub fn account(&self) -> &Arc<Account> {
+        match self {
+            Self::Single(only) => only.account(),
+            Self::Cluster(node) => node.account(),
         }
     }
 

@@ -19,6 +19,7 @@ use serde::{Deserialize, Serialize};
 
 use super::Node;
 use crate::membership::{CallError, decode, encode};
+use crate::shard::admission::Measurement;
 use crate::shard::{Addressee, Shard, Transfers};
 use crate::{Delivery, Frontier, Logged, Stats, Transaction};
 
@@ -106,7 +107,7 @@ operations! { shard:
     13 BlockedGroups(queue: Id, limit: usize) -> Vec<GroupStatus>,
         repeat: true, shard.call(|broker, now| broker.blocked_groups(now, *queue, *limit)).await?;
     14 Peek(queue: Id, from: u64, limit: usize) -> Vec<Delivery>,
-        repeat: true, shard.deliver(shard.call(|broker, now| broker.peek(now, *queue, *from, *limit)).await?).await?;
+        repeat: true, shard.peek(*queue, *from, *limit).await?;
     15 NextPositions(queue: Id) -> Vec<u64>,
         repeat: true, vec![shard.call(|broker, _| broker.next_position(*queue)).await?];
     16 Mark<'a>(name: &'a str) -> Option<u64>,
@@ -131,6 +132,8 @@ operations! { shard:
     /// Waits until what is in the outbox has been taken.
     25 Flush() -> (),
         repeat: true, shard.flush().await?;
+    26 Measure(ids: Vec<Id>) -> Measurement,
+        repeat: true, shard.measure(ids)?;
     40 Intervene<'a>(queue: Id, positions: Cow<'a, [u64]>, intervention: Intervention) -> Vec<Result<(), Skipped>>,
         repeat: false, shard.call(|broker, now| broker.intervene(now, *queue, positions, intervention)).await?;
     41 Opened() -> Time,

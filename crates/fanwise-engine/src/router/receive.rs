@@ -9,23 +9,24 @@ use std::sync::atomic::AtomicU64;
 use std::sync::atomic::Ordering::Relaxed;
 use std::time::Duration;
 
+use fanwise_account::Holder;
 use fanwise_broker::ShardId;
 use fanwise_model::{Error, Id, Millis, Receive};
 use futures_util::future::{join_all, select_all, try_join_all};
 use parking_lot::Mutex;
 use serde::{Deserialize, Serialize};
-use tokio::sync::Semaphore;
 use tokio::time::{Instant, sleep, timeout_at};
 
 use super::Node;
 use super::operations::KnowsAttempt;
 use crate::membership::{CALL_TIMEOUT, Call, CallError, Owner, RETRY};
+use crate::shard::leasing::Meter;
 use crate::{Delivery, Result};
 
 #[derive(Default, Serialize, Deserialize)]
 pub(super) struct Received {
     deliveries: Vec<Delivery>,
-    /// Set if some shard could not be asked.
+    /// Set if some shard could not be asked, or there was no memory for its messages.
     is_partial: bool,
 }
 
@@ -33,11 +34,10 @@ pub(super) struct Received {
 type Scope = (Id, Option<String>);
 
 /// What a node's receives share.
+#[derive(Default)]
 pub(super) struct RemotePolls {
     /// Only the poll that holds its scope's lock watches, so that a message wakes one and not all.
     locks: Mutex<BTreeMap<Scope, Arc<tokio::sync::Mutex<()>>>>,
-    /// Bounds the polls that wait.
-    permits: Semaphore,
     receives: AtomicU64,
 }
 
@@ -45,14 +45,6 @@ pub(super) struct RemotePolls {
 struct LockCleanup<'a>(&'a RemotePolls, &'a Scope);
 
 impl RemotePolls {
-    pub fn new(count_max: usize) -> Self {
-        Self {
-            locks: <_>::default(),
-            permits: Semaphore::new(count_max),
-            receives: <_>::default(),
-        }
-    }
-
     async fn one_at_a_time(&self, scope: Scope, watch: impl Future<Output = ()>) {
         let _cleanup = LockCleanup(self, &scope);
         let lock = self.locks.lock().entry(scope.clone()).or_default().clone();
@@ -166,8 +158,16 @@ impl Node {
                     .await
                     .map_err(CallError::from),
                 Owner::Peer(peer) => {
-                    let take = Call::Take(shards, request.clone());
-                    self.membership.call_peer(&peer, &take).await
+                    let meter = Meter::of(self.account(), request);
+                    let reserved = meter.reserve_unseen().await?;
+                    let take = Call::Take(shards, meter.within(request, reserved.amount()));
+                    let received = self.membership.call_peer(&peer, &take).await;
+                    received.map(|mut it: Received| {
+                        let entries = it.deliveries.iter().map(|it| &it.entry);
+                        let memory = meter.charge(entries, Some(reserved));
+                        meter.hand_over(memory, &mut it.deliveries);
+                        it
+                    })
                 }
                 Owner::Nobody => Err(CallError::NotHere),
             };
@@ -200,16 +200,23 @@ impl Node {
                 continue;
             };
             let mut is_worth_waiting = true;
-            let entries = guard.shard.apply(|broker, now| {
-                let entries = broker.receive(now, &rest)?;
+            let leased = guard.shard.apply(|broker, now| {
+                let leased = Meter::of(self.account(), &rest).lease(broker, now, &rest, None)?;
+                received.is_partial |= leased.lacks.is_some();
+                let entries = &leased.entries;
                 let bytes: usize = entries.iter().map(|it| it.size as usize).sum();
                 rest.max = rest.max.saturating_sub(entries.len());
                 rest.bytes_max = rest.bytes_max.map(|max| max.saturating_sub(bytes));
                 is_worth_waiting = !entries.is_empty();
-                Ok(entries)
+                Ok(leased)
             });
             if is_worth_waiting {
-                parts.push(async move { guard.shard.deliver(entries.synced().await?).await });
+                parts.push(async move {
+                    guard
+                        .shard
+                        .deliver_leased(request, leased.synced().await?)
+                        .await
+                });
                 // An attempt belongs to one shard, and a shard gives one message even past the limit.
                 let is_heavy = rest.bytes_max < request.bytes_max.map(|max| max / 2);
                 if rest.max == 0 || is_heavy || request.attempt_id.is_some() {
@@ -231,11 +238,7 @@ impl Node {
 
     /// Returns false if the wait is over, and true if another try is due.
     async fn watch(&self, shards: &[ShardId], request: &Receive, until: Instant) -> Result<bool> {
-        let _permit = self
-            .polls
-            .permits
-            .try_acquire()
-            .map_err(|_| Error::Overloaded("too many receives are waiting".into()))?;
+        let _place = self.account().long_polls.try_reserve(&Holder::Unnamed, 1)?;
         let watch = async {
             let mut changes = self.membership.route_changes();
             let watch = |(owner, shards): (Owner, Vec<ShardId>)| async move {

@@ -1,6 +1,9 @@
 //! Messages as they are stored, and reading them back through a cache of blocks.
 
+use std::sync::Arc;
+
 use bytes::Bytes;
+use fanwise_account::Reservation;
 use fanwise_broker::layout::{Key, locate};
 use fanwise_broker::records::{Record, Records};
 use fanwise_model::{Entry, Id, Message, MessageRef, Time};
@@ -18,6 +21,9 @@ pub struct Delivery {
     pub entry: Entry,
     pub message: Message,
     pub published: Option<Published>,
+    /// What the message counts for in the account, until this is dropped.
+    #[serde(skip)]
+    pub memory: Option<Arc<Reservation>>,
 }
 
 /// How a message entered its topic.
@@ -181,5 +187,6 @@ fn join(entry: Entry, block: &[u8]) -> Option<Delivery> {
         entry,
         message,
         published,
+        memory: None,
     })
 }

@@ -133,8 +133,11 @@ impl Committer {
             ..
         } = core;
         broker.tick(now);
-        polls.serve(now, broker, replies);
+        polls.serve(now, broker, &shared.limits.account, replies);
         polls.expire(now, replies);
+        if !shared.lifecycle.is_stopped() {
+            shared.index.lock().set(broker.index_size());
+        }
         *syncing = Some(std::mem::take(replies));
         Sealed {
             commit: broker.seal(now),

@@ -1,15 +1,23 @@
 //! Taking messages out of queues.
 
-use fanwise_model::{Entry, Error, Id, Receive, Time};
+use std::time::Duration;
 
+use fanwise_account::{Holder, Reservation};
+use fanwise_model::{Error, Id, Purpose, Receive, Time};
+
+use super::leasing::{Leased, MEMORY_WAIT, Meter};
 use super::polls::{Answer, Slot};
 use super::{Delivery, Shard, Unsynced};
 use crate::Result;
 use crate::lifecycle::Phase;
 
+/// A peek takes no further message once it has this many bytes.
+pub(crate) const PEEK_BYTES: u64 = 4 << 20;
+
 enum Attempt {
-    Answered(Unsynced<Vec<Entry>>),
-    Parked((Slot, Answer)),
+    Answered(Unsynced<Leased>),
+    /// With its place among the long polls.
+    Parked((Slot, Answer), Reservation),
 }
 
 /// Takes a poll out of the shard if its caller stops waiting.
@@ -26,16 +34,22 @@ impl Drop for Waiting<'_> {
 impl Shard {
     /// A receive that has to wait is served in the very commit that brings its message.
     pub async fn receive(&self, request: &Receive) -> Result<Vec<Delivery>> {
-        let mut until = None;
+        let (mut until, mut reserved) = (None, None);
         loop {
-            let entries = match self.attempt(request, &mut until)? {
-                Attempt::Answered(entries) => entries.synced().await?,
-                Attempt::Parked(poll) => self.wait_for(poll).await?,
+            let leased = match self.attempt(request, &mut until, reserved.take())? {
+                Attempt::Answered(leased) => leased.synced().await?,
+                Attempt::Parked(poll, _place) => self.wait_for(poll).await?,
             };
-            if entries.is_empty() {
+            if let Some(bytes) = leased.lacks {
+                reserved = Box::pin(self.wait_for_memory(request, bytes, until)).await?;
+                if reserved.is_some() {
+                    continue;
+                }
+            }
+            if leased.entries.is_empty() {
                 return Ok(Vec::new());
             }
-            let deliveries = self.deliver(entries).await?;
+            let deliveries = self.deliver_leased(request, leased).await?;
             // Otherwise all of them were purged before their bodies were read.
             if !deliveries.is_empty() {
                 return Ok(deliveries);
@@ -43,20 +57,69 @@ impl Shard {
         }
     }
 
-    fn attempt(&self, request: &Receive, until: &mut Option<Time>) -> Result<Attempt> {
+    fn attempt(
+        &self,
+        request: &Receive,
+        until: &mut Option<Time>,
+        reserved: Option<Reservation>,
+    ) -> Result<Attempt> {
         let (mut core, now) = self.lock()?;
         let until = *until.get_or_insert(now + request.wait);
-        let entries = core.broker.receive(now, request);
-        if !entries.as_ref().is_ok_and(Vec::is_empty)
+        let leased =
+            Meter::of(self.account(), request).lease(&mut core.broker, now, request, reserved);
+        if !leased.as_ref().is_ok_and(Leased::is_idle)
             || until <= now
             || core.phase != Phase::Serving
         {
-            return Ok(Attempt::Answered(self.unlock(core, entries)));
+            return Ok(Attempt::Answered(self.unlock(core, leased)));
         }
-        let parked = (core.polls.len() < self.0.limits.long_polls)
-            .then(|| Attempt::Parked(core.polls.park(request.clone(), Some(until))));
+        let place = self.account().long_polls.try_reserve(&Holder::Unnamed, 1);
+        let parked =
+            place.map(|it| Attempt::Parked(core.polls.park(request.clone(), Some(until)), it));
         self.unlock_and_wake(core);
-        parked.ok_or(Error::Overloaded("too many receives are waiting".into()))
+        Ok(parked?)
+    }
+
+    /// `None` once the shard is stopping.
+    async fn wait_for_memory(
+        &self,
+        request: &Receive,
+        bytes: u64,
+        until: Option<Time>,
+    ) -> Result<Option<Reservation>> {
+        let now = self.lock()?.1;
+        let left = Duration::from_millis(until.unwrap_or(now).saturating_sub(now));
+        let meter = Meter::of(self.account(), request);
+        tokio::select! {
+            biased;
+            () = self.0.lifecycle.reached(Phase::Draining) => Ok(None),
+            reserved = meter.reserve(bytes, left.max(MEMORY_WAIT)) => reserved.map(Some),
+        }
+    }
+
+    /// Reads the bodies of what a receive has leased, once that is synced.
+    pub async fn deliver_leased(&self, request: &Receive, leased: Leased) -> Result<Vec<Delivery>> {
+        let mut deliveries = self.deliver(leased.entries).await?;
+        Meter::of(self.account(), request).hand_over(leased.memory, &mut deliveries);
+        Ok(deliveries)
+    }
+
+    /// Messages in order of arrival, hidden ones too, until they reach [`PEEK_BYTES`].
+    pub async fn peek(&self, queue: Id, from: u64, limit: usize) -> Result<Vec<Delivery>> {
+        let mut entries = self
+            .call(|broker, now| broker.peek(now, queue, from, limit))
+            .await?;
+        let mut bytes = 0;
+        entries.retain(|it| {
+            let had_room = bytes < PEEK_BYTES;
+            bytes += u64::from(it.size);
+            had_room
+        });
+        let meter = Meter::new(self.account(), Purpose::Answer, queue);
+        let memory = meter.reserve_for(&entries).await?;
+        let mut deliveries = self.deliver(entries).await?;
+        meter.hand_over(memory, &mut deliveries);
+        Ok(deliveries)
     }
 
     /// Waits until this receive may find a message, or the shard has stopped. It takes none.
@@ -73,7 +136,7 @@ impl Shard {
         }
     }
 
-    async fn wait_for(&self, (slot, answer): (Slot, Answer)) -> Result<Vec<Entry>> {
+    async fn wait_for(&self, (slot, answer): (Slot, Answer)) -> Result<Leased> {
         let mut waiting = Waiting(self, Some(slot));
         let answer = answer.await;
         waiting.1 = None;

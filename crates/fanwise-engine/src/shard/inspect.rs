@@ -21,7 +21,7 @@ pub struct Stats {
     pub logs: BTreeMap<Id, LogStatus>,
     pub commits: CommitStats,
     pub long_polls: usize,
-    /// What counts against [`crate::Limits::index_bytes`].
+    /// What counts against the account's budget for the index.
     pub index_bytes: u64,
     /// Messages on their way from one shard of a cluster to another.
     pub transfers: u64,

@@ -3,6 +3,7 @@
 //! A request does its parsing, hashing and filtering first, then changes the broker under a short lock, and then
 //! waits for the commit thread.
 
+pub(crate) mod admission;
 mod bodies;
 mod catalog;
 mod committer;
@@ -11,6 +12,7 @@ mod consume;
 mod directory;
 mod fanout;
 mod inspect;
+pub(crate) mod leasing;
 mod logs;
 mod open;
 mod polls;
@@ -26,8 +28,9 @@ use std::sync::{Arc, Weak};
 
 use async_trait::async_trait;
 use bytes::Bytes;
+use fanwise_account::{Account, Reservation, Sizes};
 use fanwise_broker::{Broker, ShardId};
-use fanwise_model::{Entry, Error, Time};
+use fanwise_model::{Error, Time};
 use fanwise_store::{Store, StoreError};
 use parking_lot::{Condvar, Mutex, MutexGuard, RwLock};
 use tokio::sync::{Notify, oneshot, watch};
@@ -35,10 +38,12 @@ use tokio::sync::{Notify, oneshot, watch};
 use self::bodies::BlockCache;
 pub use self::bodies::{Delivery, Published};
 pub use self::committer::{CommitStats, Committer, Sealed};
+pub(crate) use self::consume::PEEK_BYTES;
 use self::directory::Directory;
 pub(crate) use self::directory::check_filters;
 pub use self::directory::{candidate, compile_filter};
 pub use self::inspect::Stats;
+use self::leasing::Leased;
 pub use self::logs::{FromKafka, Frontier, Logged};
 pub(crate) use self::open::recover;
 pub use self::open::{Parts, StartError};
@@ -63,17 +68,15 @@ pub trait LeaderService: Send + Sync + 'static {
 /// counts as missing.
 pub type DeliveryRule = fn(&fanwise_model::Topic, &fanwise_model::Queue) -> bool;
 
-/// What one shard may use.
-#[derive(Clone, Copy, Debug)]
+/// What an engine may use.
+#[derive(Clone, Debug)]
 pub struct Limits {
-    /// Past this much memory for queued entries and deduplication ids, publishes are refused.
-    pub index_bytes: u64,
+    /// One for the whole process.
+    pub account: Arc<Account>,
     /// Memory for message bodies.
     pub cache_bytes: u64,
     /// Past this size a log is cut even where a job has not read it, and that job fails.
     pub log_bytes: u64,
-    /// Past this many waiting receives, more are refused.
-    pub long_polls: usize,
     /// Without one, every subscription delivers.
     pub delivery_rule: Option<DeliveryRule>,
 }
@@ -81,10 +84,9 @@ pub struct Limits {
 impl Default for Limits {
     fn default() -> Self {
         Self {
-            index_bytes: 8 << 30,
+            account: Account::new(Sizes::default()),
             cache_bytes: 32 << 20,
             log_bytes: 64 << 30,
-            long_polls: 100_000,
             delivery_rule: None,
         }
     }
@@ -97,6 +99,8 @@ pub(crate) struct Shard(Arc<Shared>);
 struct Shared {
     directory: RwLock<Directory>,
     core: Mutex<Core>,
+    /// This shard's part of the account's budget for the index.
+    index: Mutex<Reservation>,
     /// Only a cluster's shards have one.
     id: Option<ShardId>,
     wake_committer: Wakeup,
@@ -149,7 +153,7 @@ pub(crate) struct Core {
 /// Dropping one tells its request that the engine has stopped.
 enum Reply {
     Synced(oneshot::Sender<()>),
-    Received(oneshot::Sender<Result<Vec<Entry>>>, Result<Vec<Entry>>),
+    Received(oneshot::Sender<Result<Leased>>, Result<Leased>),
 }
 
 impl Reply {
@@ -289,6 +293,7 @@ impl Shard {
         core.polls = Polls::default();
         core.replies.clear();
         core.syncing = None;
+        self.0.index.lock().set(0);
         self.0.wake_committer.notify_one();
     }
 
@@ -371,7 +376,8 @@ impl Shard {
             read(&*self.0.store)
         } else {
             let store = self.0.store.clone();
-            tokio::task::spawn_blocking(move || read(&*store))
+            let turn = self.account().turn_to_read().await;
+            tokio::task::spawn_blocking(move || (read(&*store), turn).0)
                 .await
                 .map_err(|_| Error::Stopped)?
         };

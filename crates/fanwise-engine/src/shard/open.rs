@@ -3,6 +3,7 @@
 use std::ops::ControlFlow;
 use std::sync::Arc;
 
+use fanwise_account::Holder;
 use fanwise_broker::{Broker, Damage, Recovery, Secret, ShardId};
 use fanwise_model::{Catalog, Error, Time};
 use fanwise_store::{Store, StoreError, Table};
@@ -64,6 +65,12 @@ impl Shard {
         let opened = core.time_of_day(&*clock);
         let shard = Self(Arc::new(Shared {
             directory: RwLock::new(Directory::new(catalog, limits.delivery_rule)?),
+            index: Mutex::new(
+                limits
+                    .account
+                    .index
+                    .charge(&Holder::Unnamed, core.broker.index_size()),
+            ),
             core: Mutex::new(core),
             id,
             wake_committer: <_>::default(),

@@ -6,23 +6,25 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
+use fanwise_account::Account;
 use fanwise_broker::Broker;
-use fanwise_model::{Entry, Id, Receive, Time};
+use fanwise_model::{Id, Receive, Time};
 use tokio::sync::oneshot;
 
 use super::Reply;
+use super::leasing::{Leased, Meter};
 use crate::Result;
 
 /// Waits end on multiples of this, so that thousands of idle ones cost few wake-ups.
 const DEADLINE_STEP: Time = 50;
 
-pub(super) type Answer = oneshot::Receiver<Result<Vec<Entry>>>;
+pub(super) type Answer = oneshot::Receiver<Result<Leased>>;
 
 struct Poll {
     request: Receive,
     /// A watch has none.
     deadline: Option<Time>,
-    answer: oneshot::Sender<Result<Vec<Entry>>>,
+    answer: oneshot::Sender<Result<Leased>>,
 }
 
 /// Sorts the polls that wait for the same messages together, oldest first.
@@ -89,11 +91,17 @@ impl Polls {
         (slot, receiver)
     }
 
-    pub fn serve(&mut self, now: Time, broker: &mut Broker, replies: &mut Vec<Reply>) {
+    pub fn serve(
+        &mut self,
+        now: Time,
+        broker: &mut Broker,
+        account: &Account,
+        replies: &mut Vec<Reply>,
+    ) {
         for queue in broker.take_queues_to_poll() {
             let mut due = self.due(queue, broker);
             while let Some((_, slot)) = due.pop_first() {
-                if self.try_to_answer(&slot, now, broker, replies) {
+                if self.try_to_answer(&slot, now, broker, account, replies) {
                     due.extend(self.next_like(&slot));
                 }
             }
@@ -129,6 +137,7 @@ impl Polls {
         slot: &Slot,
         now: Time,
         broker: &mut Broker,
+        account: &Account,
         replies: &mut Vec<Reply>,
     ) -> bool {
         #[cfg(test)]
@@ -144,8 +153,8 @@ impl Polls {
             self.unpark(slot);
             return true;
         }
-        let entries = broker.receive(now, &poll.request);
-        if entries.as_ref().is_ok_and(Vec::is_empty) {
+        let entries = Meter::of(account, &poll.request).lease(broker, now, &poll.request, None);
+        if entries.as_ref().is_ok_and(Leased::is_idle) {
             return false;
         }
         replies.extend(self.unpark(slot).map(|it| Reply::Received(it, entries)));
@@ -155,11 +164,11 @@ impl Polls {
     pub fn expire(&mut self, now: Time, replies: &mut Vec<Reply>) {
         while let Some((_, slot)) = self.deadlines.first().filter(|(at, _)| *at <= now) {
             let answer = self.unpark(&slot.clone());
-            replies.extend(answer.map(|it| Reply::Received(it, Ok(Vec::new()))));
+            replies.extend(answer.map(|it| Reply::Received(it, Ok(Leased::default()))));
         }
     }
 
-    pub fn unpark(&mut self, slot: &Slot) -> Option<oneshot::Sender<Result<Vec<Entry>>>> {
+    pub fn unpark(&mut self, slot: &Slot) -> Option<oneshot::Sender<Result<Leased>>> {
         let (slot, poll) = self.parked.remove_entry(slot)?;
         if let Some(deadline) = poll.deadline {
             self.deadlines.remove(&(deadline, slot));
@@ -204,7 +213,12 @@ mod tests {
             };
             broker.send(now, &[message]);
             let mut replies = Vec::new();
-            polls.serve(now, &mut broker, &mut replies);
+            polls.serve(
+                now,
+                &mut broker,
+                &Account::new(<_>::default()),
+                &mut replies,
+            );
             (std::mem::take(&mut polls.tries), replies.len())
         };
         for at in 0..100 {

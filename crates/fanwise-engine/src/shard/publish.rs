@@ -15,13 +15,11 @@ use serde::{Deserialize, Serialize};
 
 use super::Shard;
 use super::Unsynced;
+use super::admission::Intake;
 use super::bodies::{Origin, encode};
 use super::directory::Directory;
 use super::fanout::Fanout;
 use crate::Result;
-
-/// What may wait for one commit.
-const UNSEALED_BYTES_MAX: u64 = 256 << 20;
 
 /// How long a publish waits for a replay's last slice. It outlasts a cluster's failover.
 const HOLD_MAX: Duration = Duration::from_secs(12);
@@ -67,6 +65,9 @@ pub struct Transaction {
     pub publish: Vec<(Id, Vec<Message>)>,
     /// Messages for queues.
     pub send: Vec<(Id, Vec<Message>)>,
+    /// For dead letters, whose commit is on the leader's own shard. One that consumes messages ignores them anyway.
+    #[serde(skip)]
+    pub ignores_quotas: bool,
 }
 
 impl Shard {
@@ -75,11 +76,18 @@ impl Shard {
         match to {
             Addressee::Topic(topic) => self.publish(topic, messages).await,
             Addressee::Queue(queue) => {
-                let messages = self.prepare_send(&self.0.directory.read(), queue, messages)?;
-                let sent = self.apply(|broker, now| {
-                    self.admit(broker, &messages)?;
-                    Ok(broker.send(now, &messages))
-                });
+                let sent = {
+                    let directory = self.0.directory.read();
+                    let messages = self.prepare_send(&directory, queue, messages)?;
+                    self.apply(|broker, now| {
+                        self.admit(
+                            &directory.catalog,
+                            broker,
+                            Intake::new(&[(None, &messages)]),
+                        )?;
+                        Ok(broker.send(now, &messages))
+                    })
+                };
                 sent.synced().await
             }
         }
@@ -91,7 +99,12 @@ impl Shard {
         let published = self.when_not_held(&topics, |directory| {
             let (fanout, messages) = self.prepare_publish(directory, topic, messages)?;
             let published = self.apply(|broker, now| {
-                self.admit(broker, &messages)?;
+                let batches = [(Some(&fanout.topic.meta), &messages[..])];
+                let intake = Intake {
+                    may_transfer: fanout.may_transfer,
+                    ..Intake::new(&batches)
+                };
+                self.admit(&directory.catalog, broker, intake)?;
                 Ok(broker.publish(now, &fanout.topic, &messages))
             });
             transferring = fanout.may_transfer.then(|| fanout.topic.clone());
@@ -112,11 +125,20 @@ impl Shard {
     /// Fails as [`Shard::accept`] would, and does nothing.
     pub fn check_room(&self, to: Addressee, messages: &[Message]) -> Result<()> {
         let directory = self.0.directory.read();
-        let prepared = match to {
-            Addressee::Topic(topic) => self.prepare_publish(&directory, topic, messages)?.1,
-            Addressee::Queue(queue) => self.prepare_send(&directory, queue, messages)?,
+        let (topic, prepared) = match to {
+            Addressee::Topic(topic) => (
+                Some(to.find(&directory.catalog)?.0),
+                self.prepare_publish(&directory, topic, messages)?.1,
+            ),
+            Addressee::Queue(queue) => (None, self.prepare_send(&directory, queue, messages)?),
         };
-        self.admit(&self.lock()?.0.broker, &prepared)
+        let (core, _) = self.lock()?;
+        self.check(
+            &directory.catalog,
+            &core.broker,
+            Intake::new(&[(topic, &prepared)]),
+        )
+        .map(drop)
     }
 
     pub async fn transact(&self, transaction: &Transaction) -> Result<()> {
@@ -147,13 +169,21 @@ impl Shard {
                 .iter()
                 .map(|(id, it)| self.prepare_send(directory, *id, it));
             let sent: Vec<_> = sent.collect::<Result<_>>()?;
+            let of_topics = published
+                .iter()
+                .map(|(fanout, it)| (Some(&fanout.topic.meta), &it[..]));
+            let batches = of_topics.chain(sent.iter().map(|it| (None, &it[..])));
+            let batches: Vec<_> = batches.filter(|(_, it)| !it.is_empty()).collect();
+            let is_move = !transaction.consume.is_empty();
+            let intake = Intake {
+                batches: &batches,
+                may_transfer: true,
+                ignores_quotas: transaction.ignores_quotas || is_move,
+                is_output: !is_move,
+            };
             Ok(self.apply(|broker, now| {
-                let batches = published.iter().map(|(_, messages)| messages).chain(&sent);
-                if batches.clone().flatten().any(Prepared::takes_index_memory) {
-                    self.admit(broker, batches.flatten())?;
-                } else if batches.flatten().next().is_some() {
-                    // Moving a queue's messages into a log is how a job frees that memory.
-                    self.admit_to_storage(broker)?;
+                if !batches.is_empty() {
+                    self.admit(&directory.catalog, broker, intake)?;
                 }
                 transaction.apply_own(broker, now)?;
                 published
@@ -198,34 +228,6 @@ impl Shard {
             }
         };
         unsynced.synced().await
-    }
-
-    /// Refuses messages for which the storage, the memory or their group has no room.
-    pub fn admit<'a>(
-        &self,
-        broker: &Broker,
-        messages: impl IntoIterator<Item = &'a Prepared>,
-    ) -> Result<()> {
-        self.admit_to_storage(broker)?;
-        if broker.index_size() > self.0.limits.index_bytes {
-            return Err(Error::Overloaded(
-                "the server's memory for queued messages and deduplication ids is full".into(),
-            ));
-        }
-        broker.check_room(messages)
-    }
-
-    pub fn admit_to_storage(&self, broker: &Broker) -> Result<()> {
-        let refusal = if self.0.store.is_nearly_full() {
-            "the server's storage is nearly full; consumers can still drain it"
-        } else if broker.unsealed_size() as u64
-            > UNSEALED_BYTES_MAX.min(self.0.store.commit_bytes_max())
-        {
-            "messages are arriving faster than the disk takes them"
-        } else {
-            return Ok(());
-        };
-        Err(Error::Overloaded(refusal.into()))
     }
 
     /// Runs a topic's filters.

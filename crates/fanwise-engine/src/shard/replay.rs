@@ -3,6 +3,7 @@
 use fanwise_broker::Prepared;
 use fanwise_model::{Error, Id, Ordering, Subscription};
 
+use super::admission::Intake;
 use super::bodies::Origin;
 use super::directory::{Directory, candidate};
 use super::{Logged, Shard};
@@ -31,7 +32,12 @@ impl Shard {
             let (copies, undeliverable) = self.copies(&directory, subscription, messages)?;
             self.apply(|broker, now| {
                 if !copies.is_empty() {
-                    self.admit(broker, &copies)?;
+                    let batches = [(None, &copies[..])];
+                    let intake = Intake {
+                        may_transfer: true,
+                        ..Intake::new(&batches)
+                    };
+                    self.admit(&directory.catalog, broker, intake)?;
                     broker.send(now, &copies);
                 }
                 broker.count_undeliverable(subscription.topic, undeliverable);

@@ -35,7 +35,7 @@ impl Unpacked<'_> {
     fn is_only_logged(&self) -> bool {
         match self {
             Self::Logged(_) => true,
-            Self::Published(_, it) => !it.iter().any(Prepared::takes_index_memory),
+            Self::Published(_, it) => it.iter().all(|it| it.index_size() == 0),
             Self::Copies(..) | Self::AsItIs => false,
         }
     }
@@ -114,10 +114,8 @@ impl Shard {
                 unpacked.push(self.unpack(&directory, batch, payloads)?);
             }
             self.apply(|broker, now| {
-                match unpacked.iter().flatten().all(Unpacked::is_only_logged) {
-                    true => self.admit_to_storage(broker)?,
-                    false => self.admit(broker, [])?,
-                }
+                let is_only_logged = unpacked.iter().flatten().all(Unpacked::is_only_logged);
+                self.admit_transfers(broker, !is_only_logged)?;
                 for ((number, batch, payloads), unpacked) in transfers.batches.iter().zip(unpacked)
                 {
                     if !broker.take_batch(transfers.from, *number) {

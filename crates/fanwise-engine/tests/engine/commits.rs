@@ -4,7 +4,7 @@ use std::ops::ControlFlow;
 use std::sync::Arc;
 
 use fanwise_engine::{Committer, Engine, Limits, Parts, SystemClock, Transaction};
-use fanwise_model::{Change, Error, Id, Message, Note, Receive};
+use fanwise_model::{Change, Error, Id, Note, Receive};
 use fanwise_store::{Batch, MemoryStore, Store, Table};
 use tokio::task::yield_now;
 
@@ -130,23 +130,6 @@ async fn a_lost_block_stops_the_engine_rather_than_being_skipped() {
 }
 
 #[tokio::test]
-async fn a_full_index_refuses_sends_until_consumers_drain_it() {
-    let limits = Limits {
-        index_bytes: 100,
-        ..Limits::default()
-    };
-    let engine = Engine::start(Arc::new(MemoryStore::default()), limits).unwrap();
-    let queue = queue(&engine, "q", FIFO).await;
-    engine.send(queue, &vec![message("m"); 10]).await.unwrap();
-    assert!(matches!(
-        engine.send(queue, &[message("m")]).await,
-        Err(Error::Overloaded(_))
-    ));
-    change(&engine, Change::PurgeQueue(queue)).await;
-    assert!(engine.send(queue, &[message("m")]).await.is_ok());
-}
-
-#[tokio::test]
 async fn a_name_too_long_for_a_key_is_refused_and_stops_nothing() {
     let engine = Engine::in_memory();
     let (queue, long) = (queue(&engine, "q", FIFO).await, "x".repeat(5000));
@@ -181,23 +164,6 @@ async fn a_name_too_long_for_a_key_is_refused_and_stops_nothing() {
         assert!(matches!(outcome, Err(Error::Invalid(_))), "{outcome:?}");
     }
     assert_eq!(contents(&engine, queue).await, ["m"]);
-}
-
-#[tokio::test]
-async fn groups_and_leases_count_against_the_memory_limit() {
-    let engine = Engine::in_memory();
-    let queue = queue(&engine, "q", FIFO).await;
-    let in_own_group = |number| Message {
-        group: Some(format!("{number:0100}")),
-        ..message("m")
-    };
-    engine
-        .send(queue, &(0..10).map(in_own_group).collect::<Vec<_>>())
-        .await
-        .unwrap();
-    assert_eq!(engine.all_stats().index_bytes, 10 * (34 + 128 + 100));
-    engine.receive(Receive::new(queue, 10)).await.unwrap();
-    assert_eq!(engine.all_stats().index_bytes, 10 * (34 + 128 + 100 + 100));
 }
 
 #[tokio::test]

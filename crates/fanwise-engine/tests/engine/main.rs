@@ -1,5 +1,6 @@
 //! The engine through its public API, on a store in memory.
 
+mod account;
 mod commits;
 mod compaction;
 mod logs;

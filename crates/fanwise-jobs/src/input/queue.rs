@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use fanwise_engine::cluster::ShardId;
 use fanwise_engine::{Delivery, Engine, Transaction};
-use fanwise_model::{Accept, Action, Error, Id, Message, Receipt, Receive, Settlement};
+use fanwise_model::{Accept, Action, Error, Id, Message, Purpose, Receipt, Receive, Settlement};
 use futures_util::future::try_join_all;
 
 use crate::backoff::Backoff;
@@ -41,6 +41,7 @@ async fn move_some(engine: &Engine, queue: Id, topic: Id) -> Result<bool, Error>
     const WAIT: u64 = 3_600_000;
     let request = Receive {
         bytes_max: Some(2 << 20),
+        purpose: Purpose::Job,
         visibility: Some(LEASE),
         wait: WAIT,
         ..Receive::new(queue, 1000)

@@ -218,6 +218,7 @@ impl DeadLetters {
         const SUBJECT: &str = "dead-letter queue";
         let mut transaction = Transaction {
             blobs,
+            ignores_quotas: true,
             ..Transaction::default()
         };
         for (mark, value) in marks {

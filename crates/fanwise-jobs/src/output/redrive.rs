@@ -5,7 +5,7 @@ use std::num::NonZeroU32;
 use std::time::Duration;
 
 use fanwise_engine::{Delivery, Engine};
-use fanwise_model::{AttributeValue, Error, Message, Queue, Receive, Topic};
+use fanwise_model::{AttributeValue, Error, Message, Purpose, Queue, Receive, Topic};
 
 use crate::input::{hide, publish_received};
 
@@ -34,6 +34,7 @@ pub async fn redrive_to_topic(
     while goes_on(moved) && moved + left < total && staying.len() < STAYING_MAX {
         let request = Receive {
             bytes_max: Some(2 << 20),
+            purpose: Purpose::Job,
             visibility: Some(LEASE),
             wait: 200,
             ..Receive::new(id, count as usize)

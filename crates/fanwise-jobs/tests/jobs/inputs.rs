@@ -1,5 +1,6 @@
 //! Topics, queues and OCI queues as inputs, their metadata, and dead letters.
 
+use fanwise_engine::account::{Account, Sizes};
 use fanwise_jobs::State;
 use fanwise_model::{
     Api, Attribute, AttributeValue, Change, DeadLetter, DeadLetterMoment, Message, Subscription,
@@ -166,17 +167,20 @@ fn a_loop_through_a_subscription_is_refused() {
 #[test]
 fn a_job_drains_a_queue_whose_backlog_fills_the_index() {
     let world = World::with_limits(fanwise_engine::Limits {
-        index_bytes: 20_000,
+        account: Account::new(Sizes {
+            index: 1 << 20,
+            ..Sizes::default()
+        }),
         ..<_>::default()
     });
     let queue = world.create_queue("q");
     let send = |count| world.wait(world.engine.send(queue, &vec![message(); count]));
-    send(3000).unwrap();
-    assert!(send(1).is_err());
+    let sent = 100 * (0..100).take_while(|_| send(100).is_ok()).count();
+    assert_eq!(sent, 2800);
     world.run(&reading_q("SELECT k INTO out FROM a"));
     world.pass(20.0);
-    assert_eq!(world.rows("j").len(), 3000);
-    send(1).unwrap();
+    assert_eq!(world.rows("j").len(), sent);
+    send(100).unwrap();
 }
 
 #[test]

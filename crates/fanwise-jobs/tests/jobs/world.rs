@@ -5,6 +5,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use async_trait::async_trait;
+use fanwise_engine::account::Account;
 use fanwise_engine::{Clock, Engine, Limits, Parts};
 use fanwise_jobs::{Access, Applied, Jobs, Options, Source, Start, Status};
 use fanwise_model::{Api, Change, DedupScope, Id, Message, Ordering, Queue, Time, Topic};
@@ -189,7 +190,7 @@ impl World {
             let parts = Parts {
                 store: store.clone(),
                 clock,
-                limits,
+                limits: limits.clone(),
                 secret: [7; 32],
                 reads_inline: true,
             };
@@ -233,7 +234,10 @@ impl World {
         *self = Self::boot(
             self.store.clone(),
             self.database.clone(),
-            self.limits,
+            Limits {
+                account: Account::new(*self.limits.account.sizes()),
+                ..self.limits.clone()
+            },
             self.now(),
         );
     }

@@ -7,7 +7,7 @@ mod record;
 mod route;
 
 use bytes::Bytes;
-use fanwise_access::{Reason, Refusal, RequestRecord};
+use fanwise_access::{Identity, Reason, Refusal, RequestRecord};
 use http::{HeaderValue, Request, Response, StatusCode};
 use percent_encoding::percent_decode_str;
 use serde::{Deserialize, Serialize};
@@ -181,6 +181,11 @@ impl Oci {
             Route::PutMessages(queue) => {
                 let body: Messages<Option<Vec<NewMessage>>> = call.body()?;
                 let messages = required("messages", body.messages)?;
+                if let Some(topic) = self.engine.topic(queue) {
+                    self.engine
+                        .admit_key(Identity::of(call.0).key_id(), topic.meta.id)
+                        .await?;
+                }
                 let messages = self.put_messages(queue, messages).await?;
                 ok(&Messages { messages })
             }

@@ -30,6 +30,7 @@ pub struct KeyEntry {
     ignore_policies: bool,
     allow: Vec<RuleEntry>,
     deny: Vec<RuleEntry>,
+    pub(super) quota: Option<Spanned<toml::Value>>,
 }
 
 #[derive(Deserialize)]

@@ -1,44 +1,64 @@
-//! Reads a request's whole body, within limits on its size, its time and the memory that all bodies take.
+//! Reads a request's whole body within limits on its size and time, and counts bodies and answers in the account.
 
+use std::sync::Arc;
 use std::time::Duration;
 
 use bytes::Bytes;
 use fanwise_access::{Reason, Refusal};
+use fanwise_engine::account::{Account, Holder, Refused, Reservation, Sizes};
+use http::Response;
 use http_body_util::BodyExt;
 use hyper::body::{Body, Incoming};
-use tokio::sync::{Semaphore, SemaphorePermit};
 use tokio::time::timeout;
 
 use super::eviction::{Evictable, EvictionQueue, GRACE};
 
-/// A 1 MiB message can grow sixfold when JSON escapes it.
-pub const BODY_BYTES_MAX: usize = 8 << 20;
+const BODY_BYTES_MAX: usize = Sizes::BODY_BYTES_MAX as usize;
 
-/// Bodies up to this size are not counted, so that consumers get through while publishers are refused.
+/// Bodies up to this size are part of their connection's memory, so that consumers get through while publishers are refused.
 const FREE_BYTES: usize = 8 << 10;
 
 /// Parsed, a value of three bytes can take hundreds.
 const JSON_VALUES_MAX: usize = 50_000;
 
-/// The budget of memory for all request bodies.
+/// The bodies of all requests and answers.
 pub struct Bodies {
-    memory: Semaphore,
+    account: Arc<Account>,
     /// The counted bodies that are arriving from senders who have not shown a key.
     unauthenticated: EvictionQueue,
     time_max: Duration,
 }
 
-/// A body's share of the memory, given back when it is dropped.
-#[derive(Default)]
-pub struct Share<'a>(Option<SemaphorePermit<'a>>);
+/// An answer that counts against the account until the last of it has been written.
+struct Counted {
+    body: Bytes,
+    _memory: Reservation,
+}
+
+impl AsRef<[u8]> for Counted {
+    fn as_ref(&self) -> &[u8] {
+        &self.body
+    }
+}
 
 impl Bodies {
-    pub fn new(memory_bytes: usize, time_max: Duration) -> Self {
+    pub fn new(account: Arc<Account>, time_max: Duration) -> Self {
         Self {
-            memory: Semaphore::new(memory_bytes),
+            account,
             unauthenticated: EvictionQueue::default(),
             time_max,
         }
+    }
+
+    /// Receives wait while answers that clients have yet to read fill their budget.
+    pub fn count(&self, answer: Response<Bytes>) -> Response<Bytes> {
+        answer.map(|body| match body.len() {
+            ..=FREE_BYTES => body,
+            length => {
+                let _memory = self.account.answers.charge(&Holder::Unnamed, length as u64);
+                Bytes::from_owner(Counted { body, _memory })
+            }
+        })
     }
 
     /// A body from a sender who is not `is_authenticated` gives way to others when memory runs out.
@@ -46,7 +66,8 @@ impl Bodies {
         &self,
         body: &mut Incoming,
         is_authenticated: bool,
-    ) -> Result<(Bytes, Share<'_>), Refusal> {
+        holder: &Holder,
+    ) -> Result<(Bytes, Option<Reservation>), Refusal> {
         let too_slow = |_| {
             Reason::TooSlow.because(format!(
                 "a request's body must arrive within {} seconds",
@@ -55,12 +76,14 @@ impl Bodies {
         };
         let collecting = async {
             if is_authenticated || is_small(body) {
-                return self.collect(body, None).await;
+                return self.collect(body, holder, None).await;
             }
             let evictable = self.unauthenticated.push();
             let collected =
-                evictable.unless_evicted(Box::pin(self.collect(body, Some(&evictable))));
-            collected.await.unwrap_or_else(|| Err(memory_is_full()))
+                evictable.unless_evicted(Box::pin(self.collect(body, holder, Some(&evictable))));
+            collected
+                .await
+                .unwrap_or_else(|| Err(overloaded(self.account.requests.refuse(holder))))
         };
         let (bytes, share) = timeout(self.time_max, collecting)
             .await
@@ -77,14 +100,15 @@ impl Bodies {
     async fn collect(
         &self,
         body: &mut Incoming,
+        holder: &Holder,
         evictable: Option<&Evictable>,
-    ) -> Result<(Bytes, Share<'_>), Refusal> {
+    ) -> Result<(Bytes, Option<Reservation>), Refusal> {
         let declared = body
             .size_hint()
             .exact()
             .map(|it| usize::try_from(it).unwrap_or(usize::MAX));
         check_size(declared.unwrap_or(0))?;
-        let (mut whole, mut share) = (Vec::new(), Share::default());
+        let (mut whole, mut share) = (Vec::new(), None);
         while let Some(frame) = body.frame().await {
             let frame = frame.map_err(|error| {
                 Reason::Unreadable.because(format!("cannot read the request's body: {error}"))
@@ -93,7 +117,7 @@ impl Bodies {
                 continue;
             };
             if whole.is_empty() && Some(data.len()) == declared {
-                self.grow(&mut share, data.len(), evictable).await?;
+                self.grow(&mut share, holder, data.len(), evictable).await?;
                 return Ok((data, share));
             }
             let length = whole.len() + data.len();
@@ -102,7 +126,7 @@ impl Bodies {
                 let capacity = (4 * length)
                     .min(declared.unwrap_or(BODY_BYTES_MAX))
                     .max(length);
-                self.grow(&mut share, capacity, evictable).await?;
+                self.grow(&mut share, holder, capacity, evictable).await?;
                 whole.reserve_exact(capacity - whole.len());
             }
             whole.extend_from_slice(&data);
@@ -110,30 +134,29 @@ impl Bodies {
         Ok((whole.into(), share))
     }
 
-    async fn grow<'a>(
-        &'a self,
-        share: &mut Share<'a>,
+    async fn grow(
+        &self,
+        share: &mut Option<Reservation>,
+        holder: &Holder,
         total: usize,
         evictable: Option<&Evictable>,
     ) -> Result<(), Refusal> {
         if total <= FREE_BYTES {
             return Ok(());
         }
-        let held = share.0.as_ref().map_or(0, SemaphorePermit::num_permits);
-        let wanted = total.saturating_sub(held) as u32;
+        let budget = &self.account.requests;
+        let share = share.get_or_insert_with(|| budget.charge(holder, 0));
         let grace = evictable.map_or(Duration::ZERO, |_| GRACE);
-        let mut more = loop {
-            if let Ok(more) = self.memory.try_acquire_many(wanted) {
-                break more;
-            }
-            if !Box::pin(self.unauthenticated.evict_oldest(grace, evictable)).await {
-                return Err(memory_is_full());
-            }
-        };
-        if let Some(held) = share.0.take() {
-            more.merge(held);
+        let bytes = Sizes::BODY_COPIES * total as u64;
+        // The largest body may need more than any key's share.
+        if bytes > budget.share_alone() {
+            share.reassign(Holder::Unnamed);
         }
-        share.0 = Some(more);
+        while !share.resize_if_room(bytes) {
+            if !Box::pin(self.unauthenticated.evict_oldest(grace, evictable)).await {
+                return Err(overloaded(budget.refuse(holder)));
+            }
+        }
         Ok(())
     }
 
@@ -150,8 +173,8 @@ pub fn is_small(body: &Incoming) -> bool {
     (body.size_hint().upper()).is_some_and(|it| it <= FREE_BYTES as u64)
 }
 
-fn memory_is_full() -> Refusal {
-    Reason::Overloaded.because("the server's memory for request bodies is full; try again")
+pub fn overloaded(refused: Refused) -> Refusal {
+    Reason::Overloaded.because(refused.message)
 }
 
 fn check_size(bytes: usize) -> Result<(), Refusal> {

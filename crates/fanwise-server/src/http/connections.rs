@@ -12,6 +12,7 @@ use anyhow::{Context, Result};
 use bytes::Bytes;
 use fanwise_access::{Credentials, Field, Identity, Peer, Reason, Refusal, RequestRecord};
 use fanwise_admin::with_body;
+use fanwise_engine::account::{Account, Holder};
 use fanwise_postgres::{PeerListener, is_peer};
 use http::uri::Scheme;
 use http::{HeaderValue, Request, Response, header};
@@ -27,10 +28,11 @@ use tokio::time::{sleep, timeout};
 use tracing::{debug, warn};
 
 use super::apis::Api;
-use super::body::{Bodies, is_small};
+use super::body::{Bodies, is_small, overloaded};
 use super::eviction::{Evictable, EvictionQueue, GRACE};
 use super::exchange::Exchange;
 use super::gate::{Gate, is_report};
+use super::quota::{KeyLimits, Seat};
 use super::tls;
 use super::write_timeout::WriteTimeout;
 use crate::options::limits::LimitOptions;
@@ -44,9 +46,6 @@ const HANDSHAKE_TIME_MAX: Duration = Duration::from_secs(10);
 /// Connections past the limit that are kept just long enough to be told so. Any more are closed at once.
 const SURPLUS_MAX: usize = 64;
 const SURPLUS_TIME_MAX: Duration = Duration::from_secs(2);
-
-/// Open files left for surplus connections, for storage and for outgoing connections.
-const FILES_RESERVED: u64 = 512;
 
 /// How long a stop waits for requests that are under way.
 const STOP_TIME_MAX: Duration = Duration::from_secs(5);
@@ -78,21 +77,6 @@ pub fn listen(address: SocketAddr) -> Result<TcpListener> {
     bind().with_context(|| format!("cannot listen on {address}"))
 }
 
-/// Raises the limit on open files, which is usually only 1,024, and gives how many of the wanted connections fit.
-fn connections_max(wanted: u64) -> usize {
-    let room = match rlimit::increase_nofile_limit(u64::MAX) {
-        Ok(files) => files.saturating_sub(FILES_RESERVED).max(files / 2),
-        Err(error) => {
-            warn!("cannot raise the limit on open files: {error}");
-            wanted
-        }
-    };
-    if room < wanted {
-        tracing::info!("the limit on open files leaves room for {room} connections");
-    }
-    room.min(wanted) as usize
-}
-
 fn close_after(response: &mut Response<Bytes>) {
     let close = HeaderValue::from_static("close");
     response.headers_mut().insert(header::CONNECTION, close);
@@ -106,7 +90,8 @@ pub struct HttpServer {
     http: http1::Builder,
     bodies: Bodies,
     transfer_time: Duration,
-    connections_max: usize,
+    account: Arc<Account>,
+    key_limits: KeyLimits,
     /// On a server with keys, the connections on which none has been shown yet.
     unauthenticated: EvictionQueue,
     is_lingering: AtomicBool,
@@ -114,7 +99,8 @@ pub struct HttpServer {
 
 struct Client {
     peer: Peer,
-    is_surplus: bool,
+    /// A connection past the limit has none.
+    seat: Option<Seat>,
     /// Whether a request on this connection has proved a key, or the server has none.
     is_authenticated: AtomicBool,
     evictable: Option<Evictable>,
@@ -130,6 +116,7 @@ impl Client {
 
 impl HttpServer {
     pub fn new(gate: Gate, peers: Option<PeerListener>, limits: &LimitOptions) -> Self {
+        let account = gate.state.services().engine.account().clone();
         let mut http = http1::Builder::new();
         http.timer(TokioTimer::new())
             .header_read_timeout(HEAD_TIME_MAX)
@@ -139,9 +126,10 @@ impl HttpServer {
             gate,
             peers,
             http,
-            bodies: Bodies::new(limits.max_body_memory, limits.transfer_time()),
+            bodies: Bodies::new(account.clone(), limits.transfer_time()),
             transfer_time: limits.transfer_time(),
-            connections_max: connections_max(limits.max_connections.into()),
+            key_limits: KeyLimits::new(account.clone()),
+            account,
             unauthenticated: EvictionQueue::default(),
             is_lingering: AtomicBool::new(false),
         }
@@ -179,8 +167,10 @@ impl HttpServer {
     }
 
     async fn accept(self: Arc<Self>, listener: TcpListener, connections: &GracefulShutdown) {
-        let [permits, surplus] =
-            [self.connections_max, SURPLUS_MAX].map(|count| Arc::new(Semaphore::new(count)));
+        let (budget, surplus) = (
+            &self.account.connections,
+            Arc::new(Semaphore::new(SURPLUS_MAX)),
+        );
         loop {
             let (stream, address) = match listener.accept().await {
                 Ok(accepted) => accepted,
@@ -190,25 +180,27 @@ impl HttpServer {
                     continue;
                 }
             };
-            if permits.available_permits() == 0 {
+            if budget.level().free() == 0 {
                 self.evict_unauthenticated().await;
             }
-            let (permit, has_keys) = (
-                permits.clone().try_acquire_owned(),
-                self.gate.setup.has_keys,
-            );
+            let (seat, has_keys) = (Seat::take(budget), self.gate.setup.has_keys);
             let client = Arc::new(Client {
                 peer: Peer(address.ip()),
-                is_surplus: permit.is_err(),
                 is_authenticated: AtomicBool::new(!has_keys),
-                evictable: (has_keys && permit.is_ok()).then(|| self.unauthenticated.push()),
+                evictable: (has_keys && seat.is_some()).then(|| self.unauthenticated.push()),
+                seat,
             });
-            let Ok(permit) = permit.or_else(|_| surplus.clone().try_acquire_owned()) else {
+            let permit = client
+                .seat
+                .is_none()
+                .then(|| surplus.clone().try_acquire_owned());
+            let Ok(permit) = permit.transpose() else {
+                budget.refuse(&Holder::Unnamed);
                 continue;
             };
             let (server, watcher) = (self.clone(), connections.watcher());
             tokio::spawn(async move {
-                let life = if client.is_surplus {
+                let life = if client.seat.is_none() {
                     SURPLUS_TIME_MAX
                 } else {
                     Duration::MAX
@@ -228,7 +220,7 @@ impl HttpServer {
 
     /// A flood of new connections gets no grace, or it could hold every permit by renewing them.
     async fn evict_unauthenticated(&self) {
-        let is_flood = self.unauthenticated.count() > self.connections_max / 2;
+        let is_flood = self.unauthenticated.count() as u64 > self.account.connections.limit() / 2;
         let grace = if is_flood { Duration::ZERO } else { GRACE };
         self.unauthenticated.evict_oldest(grace, None).await;
     }
@@ -278,10 +270,10 @@ impl HttpServer {
             let (server, client) = (server.clone(), client.clone());
             async move {
                 let mut response = server.answer(request, &client).await;
-                if client.is_surplus || server.is_lingering.load(Relaxed) {
+                if client.seat.is_none() || server.is_lingering.load(Relaxed) {
                     close_after(&mut response);
                 }
-                Ok::<_, Infallible>(with_body(response))
+                Ok::<_, Infallible>(with_body(server.bodies.count(response)))
             }
         });
         // When the client goes, hyper drops the request's future, so its long poll takes nothing.
@@ -308,12 +300,12 @@ impl HttpServer {
         let mut request = Request::from_parts(head, ());
         let read = async {
             // Consumers that have their connections go on, so a probe must not have the server restarted.
-            if client.is_surplus && !is_report(&request) && request.uri().path() != "/health" {
-                return Err(Reason::Overloaded.because(format!(
-                    "the server has reached its limit of {} connections; try again",
-                    self.connections_max
-                )));
+            if client.seat.is_none() && !is_report(&request) && request.uri().path() != "/health" {
+                return Err(overloaded(
+                    self.account.connections.refuse(&Holder::Unnamed),
+                ));
             }
+            let holder = client.seat.as_ref().map_or(Holder::Unnamed, Seat::holder);
             let credentials = self.gate.check(api, &request, is_small(&body))?;
             if credentials.as_ref().is_some_and(Credentials::are_proven) {
                 client.set_authenticated();
@@ -321,7 +313,9 @@ impl HttpServer {
             let is_authenticated = client.is_authenticated.load(Relaxed);
             Ok((
                 credentials,
-                self.bodies.read(&mut body, is_authenticated).await?,
+                self.bodies
+                    .read(&mut body, is_authenticated, &holder)
+                    .await?,
             ))
         };
         match read.await {
@@ -333,6 +327,16 @@ impl HttpServer {
                 if let Some(Identity::Key(key)) = &identity {
                     record.set(Field::Key, &key.id);
                     client.set_authenticated();
+                    let has_neighbours = self.gate.setup.loaded.load().keys.len() > 1;
+                    if let Some(seat) = &client.seat
+                        && let Err(refused) = self.key_limits.admit(&key.id, seat, has_neighbours)
+                    {
+                        let mut response = self.refuse(api, &request, &overloaded(refused), record);
+                        if seat.is_unclaimed() {
+                            close_after(&mut response);
+                        }
+                        return response;
+                    }
                 }
                 if self.gate.setup.has_keys {
                     request.extensions_mut().insert(client.peer);

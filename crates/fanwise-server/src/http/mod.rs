@@ -1,11 +1,12 @@
 //! HTTP: connections, credentials and the route from a request to its API.
 
 mod apis;
-pub mod body;
+mod body;
 pub mod connections;
 mod eviction;
 mod exchange;
 pub mod gate;
 mod localstack;
+mod quota;
 pub mod tls;
 mod write_timeout;

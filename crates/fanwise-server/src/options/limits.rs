@@ -1,47 +1,49 @@
-//! The flags of `fanwise serve` that bound what it takes on.
+//! The flags of `fanwise serve` that override the sizes which the account derives from the machine.
 
+use std::sync::Arc;
 use std::time::Duration;
 
+use anyhow::Result;
 use bytesize::ByteSize;
 use fanwise_engine::Limits;
+use fanwise_engine::account::{Account, Machine, Sizes};
 
-use super::memory::share;
-use crate::http::body::BODY_BYTES_MAX;
+use super::machine::{MEMORY, open_files};
 
 #[derive(clap::Args)]
 #[command(next_help_heading = "Limits")]
 pub struct LimitOptions {
-    /// Open connections; lowered to fit the limit on open files
-    #[arg(long, env = "FANWISE_MAX_CONNECTIONS", value_name = "COUNT", default_value_t = 20_000, value_parser = clap::value_parser!(u32).range(1..=10_000_000))]
-    pub max_connections: u32,
+    /// Open connections; lowered to fit the limit on open files [default: by memory and open files]
+    #[arg(long, env = "FANWISE_MAX_CONNECTIONS", value_name = "COUNT", value_parser = clap::value_parser!(u32).range(1..=10_000_000))]
+    max_connections: Option<u32>,
 
-    /// Memory for the bodies of all requests under way
-    #[arg(long, env = "FANWISE_MAX_BODY_MEMORY", value_name = "SIZE", default_value = "256MiB", value_parser = body_memory)]
-    pub max_body_memory: usize,
+    /// The bodies of all requests under way, which take up to four times that in memory [default: by memory]
+    #[arg(long, env = "FANWISE_MAX_BODY_MEMORY", value_name = "SIZE", value_parser = body_memory)]
+    max_body_memory: Option<ByteSize>,
 
     /// How long a request's body may take to arrive, and a client may leave its answer unread
     #[arg(long, env = "FANWISE_TRANSFER_TIMEOUT", value_name = "SECONDS", default_value_t = 60, value_parser = clap::value_parser!(u32).range(1..))]
     transfer_timeout: u32,
 
-    /// Memory for queued messages' index and deduplication ids; past it, publishes are refused
-    #[arg(long, env = "FANWISE_MAX_INDEX_MEMORY", value_name = "SIZE", default_value_t = share(3, Limits::default().index_bytes))]
-    max_index_memory: ByteSize,
+    /// Memory for queued messages' index and deduplication ids; one queue may have 70% of it [default: by memory]
+    #[arg(long, env = "FANWISE_MAX_INDEX_MEMORY", value_name = "SIZE")]
+    max_index_memory: Option<ByteSize>,
 
     /// One job's state as saved, which takes several times that in memory; past it, the job fails
-    #[arg(long, env = "FANWISE_MAX_JOB_STATE", value_name = "SIZE", default_value_t = share(64, fanwise_jobs::Options::STATE_BYTES_MAX), value_parser = job_state)]
+    #[arg(long, env = "FANWISE_MAX_JOB_STATE", value_name = "SIZE", default_value_t = ByteSize((*MEMORY / 64).min(fanwise_jobs::Options::STATE_BYTES_MAX)), value_parser = job_state)]
     pub max_job_state: ByteSize,
 
-    /// Memory for a cache of message bodies
-    #[arg(long, env = "FANWISE_CACHE_MEMORY", value_name = "SIZE", default_value_t = ByteSize(Limits::default().cache_bytes))]
-    cache_memory: ByteSize,
+    /// Memory for a cache of message bodies [default: 32MiB, or less on a small machine]
+    #[arg(long, env = "FANWISE_CACHE_MEMORY", value_name = "SIZE")]
+    cache_memory: Option<ByteSize>,
 
     /// Disk for one topic's log; past it the oldest part goes, and a job that had not read it fails
     #[arg(long, env = "FANWISE_MAX_LOG_SIZE", value_name = "SIZE", default_value_t = ByteSize(Limits::default().log_bytes))]
     pub max_log_size: ByteSize,
 
     /// Receives that wait for a message at one time
-    #[arg(long, env = "FANWISE_MAX_LONG_POLLS", value_name = "COUNT", default_value_t = Limits::default().long_polls)]
-    max_long_polls: usize,
+    #[arg(long, env = "FANWISE_MAX_LONG_POLLS", value_name = "COUNT", default_value_t = Sizes::default().long_polls)]
+    max_long_polls: u64,
 }
 
 impl LimitOptions {
@@ -49,23 +51,57 @@ impl LimitOptions {
         Duration::from_secs(self.transfer_timeout.into())
     }
 
+    /// Makes the process's account.
+    pub fn account(&self, stores_in_memory: bool, is_node: bool) -> Result<Arc<Account>> {
+        let (memory, files) = (*MEMORY, open_files()?);
+        let sizes = self.applied_to(Machine {
+            memory,
+            files,
+            stores_in_memory,
+            is_node,
+        });
+        tracing::info!(
+            "with {} of memory and {files} open files, there is room for {} connections and {} of queued messages' index",
+            ByteSize(memory),
+            sizes.connections,
+            ByteSize(sizes.index),
+        );
+        Ok(Account::new(sizes))
+    }
+
     /// Queue policies bind deliveries only on a server with keys.
-    pub fn of_engine(&self, has_keys: bool) -> Limits {
+    pub fn of_engine(&self, account: Arc<Account>, has_keys: bool) -> Limits {
         Limits {
-            index_bytes: self.max_index_memory.0,
-            cache_bytes: self.cache_memory.0,
+            cache_bytes: account.sizes().cache,
+            account,
             log_bytes: self.max_log_size.0,
-            long_polls: self.max_long_polls,
             delivery_rule: has_keys.then_some(fanwise_aws::may_deliver),
+        }
+    }
+
+    fn applied_to(&self, machine: Machine) -> Sizes {
+        let (derived, room) = (
+            Sizes::of(machine),
+            Sizes::files_for_connections(machine.files),
+        );
+        Sizes {
+            index: self.max_index_memory.map_or(derived.index, |it| it.0),
+            cache: self.cache_memory.map_or(derived.cache, |it| it.0),
+            requests: self.max_body_memory.map_or(derived.requests, |it| {
+                it.0.saturating_mul(Sizes::BODY_COPIES)
+            }),
+            connections: self
+                .max_connections
+                .map_or(derived.connections, |it| room.min(it.into())),
+            long_polls: self.max_long_polls,
+            ..derived
         }
     }
 }
 
-fn body_memory(text: &str) -> Result<usize, String> {
-    let bytes = usize::try_from(text.parse::<ByteSize>()?.0).ok();
-    let bytes =
-        bytes.filter(|it| (BODY_BYTES_MAX..=tokio::sync::Semaphore::MAX_PERMITS).contains(it));
-    bytes.ok_or_else(|| "it must hold the largest body, which is 8MiB".into())
+fn body_memory(text: &str) -> Result<ByteSize, String> {
+    let size = Some(text.parse::<ByteSize>()?).filter(|it| it.0 >= Sizes::BODY_BYTES_MAX);
+    size.ok_or_else(|| "it must hold the largest body, which is 8MiB".into())
 }
 
 fn job_state(text: &str) -> Result<ByteSize, String> {

@@ -4,7 +4,7 @@ pub mod access;
 mod aws;
 mod cluster;
 pub mod limits;
-pub mod memory;
+mod machine;
 
 use std::collections::BTreeMap;
 use std::ffi::OsString;

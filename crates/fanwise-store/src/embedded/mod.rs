@@ -42,7 +42,7 @@ use self::upkeep::{Upkeep, Wakeup};
 use self::values::{GO_ON, MAX_STEP_BYTES, MAX_STEP_ENTRIES};
 use crate::error::IoContext;
 use crate::import::marks_unfinished;
-use crate::{Batch, Keyring, ScanVisitor, SnapshotVisitor, Store, StoreError, Table};
+use crate::{Batch, Keyring, Room, ScanVisitor, SnapshotVisitor, Store, StoreError, Table};
 
 /// A scan reads this many records first and then twice as many each time, since its visitor may want only a few.
 const FIRST_STEP_ENTRIES: usize = 16;
@@ -127,7 +127,7 @@ impl EmbeddedStore {
         let shared = Arc::new(Shared {
             upkeep: Mutex::default(),
             log: Mutex::new(log),
-            space: Space::new(segment_bytes, state.keys.leaf_bytes()),
+            space: Space::new(segment_bytes, state.keys.leaf_bytes(), &state.segments),
             state: RwLock::new(state),
             spare_logs: Mutex::default(),
             sync_mark,
@@ -251,7 +251,7 @@ impl Shared {
         self.space
             .note_write(frame.end - frame.offset, checkpoint_bytes);
         self.wakeup
-            .committed(rolls && self.space.is_nearly_full(&self.folder));
+            .committed(rolls && self.space.must_reclaim(&self.folder));
         Ok(())
     }
 
@@ -349,6 +349,10 @@ impl Store for EmbeddedStore {
 
     fn is_nearly_full(&self) -> bool {
         self.shared.space.is_nearly_full(&self.shared.folder)
+    }
+
+    fn room(&self) -> Option<Room> {
+        Some(self.shared.space.room(&self.shared.folder))
     }
 
     fn is_short_of_space(&self) -> bool {

@@ -5,6 +5,8 @@ use std::time::{Duration, Instant};
 use parking_lot::Mutex;
 
 use super::folder::Folder;
+use super::state::Segments;
+use crate::Room;
 
 const MIN_SEGMENT_BYTES: u64 = 64 << 10;
 const MAX_SEGMENT_BYTES: u64 = 32 << 20;
@@ -19,6 +21,10 @@ pub fn segment_bytes_for(disk_bytes: u64) -> u64 {
     }
 }
 
+fn size_of_all(segments: &Segments) -> u64 {
+    segments.values().map(|it| it.bytes).sum()
+}
+
 pub struct Space {
     segment_bytes: u64,
     reading: Mutex<Reading>,
@@ -27,16 +33,18 @@ pub struct Space {
 struct Reading {
     taken: Option<Instant>,
     free_bytes: u64,
+    used_bytes: u64,
     checkpoint_bytes: u64,
 }
 
 impl Space {
-    pub fn new(segment_bytes: u64, checkpoint_bytes: u64) -> Self {
+    pub fn new(segment_bytes: u64, checkpoint_bytes: u64, segments: &Segments) -> Self {
         Self {
             segment_bytes,
             reading: Mutex::new(Reading {
                 taken: None,
                 free_bytes: u64::MAX,
+                used_bytes: size_of_all(segments),
                 checkpoint_bytes,
             }),
         }
@@ -46,7 +54,12 @@ impl Space {
     pub fn note_write(&self, bytes: u64, checkpoint_bytes: u64) {
         let mut reading = self.reading.lock();
         reading.free_bytes = reading.free_bytes.saturating_sub(bytes);
+        reading.used_bytes += bytes;
         reading.checkpoint_bytes = checkpoint_bytes;
+    }
+
+    pub fn note_segments(&self, segments: &Segments) {
+        self.reading.lock().used_bytes = size_of_all(segments);
     }
 
     pub fn note_files_deleted(&self) {
@@ -73,9 +86,29 @@ impl Space {
             .saturating_sub(2 * reading.checkpoint_bytes)
     }
 
-    /// Deleted data frees its space only once it has been compacted, so this comes well before the reserve.
+    pub fn room(&self, folder: &Folder) -> Room {
+        let (spare, reserve) = (
+            self.spare_bytes(folder),
+            RESERVED_SEGMENTS * self.segment_bytes,
+        );
+        Room {
+            used: self.reading.lock().used_bytes,
+            free: spare.saturating_sub(reserve),
+            free_for_jobs: spare.saturating_sub(reserve / 2),
+        }
+    }
+
+    /// Deleted data frees its space only once it has been compacted, so this comes well before the first refusal,
+    /// which is that of a queue that has 70% of the room.
     pub fn is_short(&self, folder: &Folder) -> bool {
-        self.spare_bytes(folder) < 4 * RESERVED_SEGMENTS * self.segment_bytes
+        let room = self.room(folder);
+        room.free < 3 * RESERVED_SEGMENTS * self.segment_bytes || room.is_less_free_than(40)
+    }
+
+    /// Whether dead records would soon take the room that a full queue has left for the others.
+    pub fn must_reclaim(&self, folder: &Folder) -> bool {
+        let room = self.room(folder);
+        room.free == 0 || room.is_less_free_than(25)
     }
 
     pub fn is_nearly_full(&self, folder: &Folder) -> bool {

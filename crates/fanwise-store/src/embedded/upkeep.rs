@@ -149,7 +149,7 @@ pub struct Upkeep {
 impl Upkeep {
     /// Does one bounded round of work, and says whether there was any.
     pub fn step(&mut self, shared: &Shared, is_idle: bool) -> Result<bool, StoreError> {
-        let pace = match (is_idle, shared.space.is_nearly_full(&shared.folder)) {
+        let pace = match (is_idle, shared.space.must_reclaim(&shared.folder)) {
             (_, true) => Pace::NearlyFull,
             (true, false) => Pace::Idle,
             (false, false) => Pace::Busy,
@@ -165,6 +165,7 @@ impl Upkeep {
                 state.keys.leaf_bytes(),
             )
         };
+        shared.space.note_segments(&segments);
         let situation = Situation {
             pace,
             segments: &segments,

@@ -9,7 +9,7 @@ use parking_lot::Mutex;
 
 use super::{Decryptor, Encryptor, KeyUse, Keyring, rewrite};
 use crate::import::is_empty;
-use crate::{Batch, ScanVisitor, SnapshotVisitor, Store, StoreError, Table};
+use crate::{Batch, Room, ScanVisitor, SnapshotVisitor, Store, StoreError, Table};
 
 pub struct EncryptedStore {
     pub(super) inner: Box<dyn Store>,
@@ -151,6 +151,10 @@ impl Store for EncryptedStore {
 
     fn is_nearly_full(&self) -> bool {
         self.inner.is_nearly_full()
+    }
+
+    fn room(&self) -> Option<Room> {
+        self.inner.room()
     }
 
     fn is_short_of_space(&self) -> bool {

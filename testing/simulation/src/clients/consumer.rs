@@ -108,6 +108,7 @@ impl Taking {
                 entry,
                 message,
                 published,
+                ..
             },
         ) = (self, delivery);
         let history = &mut *world.history.borrow_mut();

@@ -1,5 +1,6 @@
 //! Whole clusters in memory, in virtual time.
 
+mod account;
 mod clocks;
 mod faults;
 mod membership;
@@ -14,6 +15,7 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 use std::time::Duration;
 
+use fanwise_engine::account::{Account, Sizes};
 use fanwise_engine::{Clock, Delivery, Engine, Limits};
 use fanwise_model::{Accept, Action, DedupScope, Id, Message, Ordering, Receive, Settlement};
 use fanwise_sim::memory::{Machine, MemoryCluster};
@@ -41,7 +43,7 @@ impl Clock for VirtualClock {
 struct Nodes {
     cluster: MemoryCluster,
     clock: Arc<VirtualClock>,
-    limits: Limits,
+    sizes: Sizes,
     machines: Vec<Machine>,
     engines: Vec<Engine>,
 }
@@ -52,10 +54,10 @@ impl Nodes {
     }
 
     async fn three_on(home: Arc<dyn Store>, seed: u64) -> Self {
-        Self::three_with(home, Limits::default(), seed).await
+        Self::three_with(home, Sizes::default(), seed).await
     }
 
-    async fn three_with(home: Arc<dyn Store>, limits: Limits, seed: u64) -> Self {
+    async fn three_with(home: Arc<dyn Store>, sizes: Sizes, seed: u64) -> Self {
         let mut stores = std::array::from_fn(|_| Arc::new(MemoryStore::default()) as _);
         stores[0] = home;
         let clock = Arc::new(VirtualClock {
@@ -67,7 +69,7 @@ impl Nodes {
         let mut nodes = Self {
             cluster,
             clock,
-            limits,
+            sizes,
             machines: Vec::new(),
             engines: Vec::new(),
         };
@@ -79,7 +81,11 @@ impl Nodes {
     }
 
     async fn add(&mut self) {
-        let (machine, engine) = self.cluster.start(self.limits).await.unwrap();
+        let limits = Limits {
+            account: Account::new(self.sizes),
+            ..Limits::default()
+        };
+        let (machine, engine) = self.cluster.start(limits).await.unwrap();
         self.machines.push(machine);
         self.engines.push(engine);
     }

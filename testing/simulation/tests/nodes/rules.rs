@@ -485,11 +485,11 @@ fn a_single_servers_data_becomes_the_home_shard() {
 
 #[tokio::test(start_paused = true)]
 async fn a_full_home_shard_still_takes_what_is_only_logged() {
-    let limits = Limits {
-        index_bytes: 2000,
-        ..Limits::default()
+    let sizes = Sizes {
+        index: 20_000,
+        ..Sizes::default()
     };
-    let nodes = Nodes::three_with(Arc::new(MemoryStore::default()), limits, 54).await;
+    let nodes = Nodes::three_with(Arc::new(MemoryStore::default()), sizes, 54).await;
     let a = &nodes.engines[0];
     let archive = Some(Archive {
         keep: 86_400_000,
@@ -497,8 +497,10 @@ async fn a_full_home_shard_still_takes_what_is_only_logged() {
     });
     let archived = topic(a, "t", BY_GROUP, |it| it.archive = archive).await;
     let full = queue(a, "q", FIFO).await;
-    a.send(full, &two_rounds()).await.unwrap();
-    let refused = a.send(full, &[numbered(0, 2)]).await;
+    let mut refused = Ok(Vec::new());
+    for number in 0..100 {
+        refused = a.send(full, &[numbered(0, number)]).await;
+    }
     assert!(matches!(refused, Err(Error::Overloaded(_))));
     let accepted = a.publish(archived, &[numbered(1, 0)]).await.unwrap();
     assert_ne!(ShardId::of(accepted[0].id.number), ShardId::HOME);

@@ -11,6 +11,7 @@ use super::{Name, Reconciler, place_of_refusal, unavailable};
 
 pub const REDRIVE_POLICY: &str = "RedrivePolicy";
 const DEAD_LETTER_TARGET: &str = "deadLetterTargetArn";
+pub const QUOTA: &str = "quota";
 pub const TAGS: &str = "tags";
 pub const REGION: &str = "region";
 pub const ACCOUNT: &str = "account";

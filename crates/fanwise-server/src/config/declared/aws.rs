@@ -12,7 +12,7 @@ use fanwise_aws::{Code, Strings};
 use fanwise_engine::Engine;
 use fanwise_model::{Meta, Resource};
 
-use super::attributes::{ACCOUNT, Entry, REDRIVE_POLICY, REGION, TAGS, place_of};
+use super::attributes::{ACCOUNT, Entry, QUOTA, REDRIVE_POLICY, REGION, TAGS, place_of};
 use super::{Name, Reconciler, unavailable};
 
 pub type Section = BTreeMap<Name, Entry>;
@@ -57,7 +57,7 @@ impl Reconciler<'_> {
     async fn declare_topic(&self, name: &Name, entry: &Entry) -> Result<()> {
         let arn = self.arn("sns", name.get_ref());
         let call = self.aws.call_as_owner(&arn);
-        let mut attributes = self.attributes(entry, &[REGION, ACCOUNT, TAGS])?;
+        let mut attributes = self.attributes(entry, &[REGION, ACCOUNT, QUOTA, TAGS])?;
         let kind = self.kind(name, entry, &mut attributes, "FifoTopic")?;
         let create = |attributes: Strings| {
             let input = CreateTopic {
@@ -117,12 +117,12 @@ impl Reconciler<'_> {
         let before: Vec<_> = queues.keys().map(find).collect();
         // A dead-letter queue must exist first, wherever the file has it.
         for (name, entry) in queues {
-            self.declare_queue(name, entry, &[REGION, ACCOUNT, TAGS, REDRIVE_POLICY])
+            self.declare_queue(name, entry, &[REGION, ACCOUNT, QUOTA, TAGS, REDRIVE_POLICY])
                 .await?;
         }
         for ((name, entry), before) in queues.iter().zip(before) {
             if entry.contains_key(REDRIVE_POLICY) {
-                self.declare_queue(name, entry, &[REGION, ACCOUNT, TAGS])
+                self.declare_queue(name, entry, &[REGION, ACCOUNT, QUOTA, TAGS])
                     .await?;
             }
             self.report_change(format!("queue {name}"), entry, before, find(name));

@@ -7,6 +7,7 @@ mod attributes;
 pub mod aws;
 pub mod jobs;
 pub mod oci;
+mod quotas;
 pub mod subscriptions;
 pub mod triggers;
 mod versions;
@@ -147,6 +148,10 @@ impl<'a> Declarations<'a> {
     /// Call it after a dry run.
     pub async fn apply(&self, server: &Services) -> Result<Changes> {
         if self.has_no_say(server) {
+            server
+                .engine
+                .account()
+                .set_quotas(self.config.quotas_of_keys()?);
             return Ok(Changes::default());
         }
         let real = self.reconciler(server, server.engine.clone(), server.aws.clone(), true);
@@ -274,7 +279,8 @@ impl Reconciler<'_> {
         self.declare_topics().await?;
         self.declare_queues().await?;
         self.declare_subscriptions().await?;
-        self.declare_oci_queues().await?;
+        let oci_queues = self.declare_oci_queues().await?;
+        self.declare_quotas(oci_queues)?;
         self.triggers()
     }
 

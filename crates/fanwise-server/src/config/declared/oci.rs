@@ -36,6 +36,7 @@ pub struct QueueEntry {
     freeform_tags: Setting<BTreeMap<String, String>>,
     is_primary_consumer_group_enabled: Option<bool>,
     consumer_groups: BTreeMap<Name, GroupEntry>,
+    pub(super) quota: Setting<toml::Value>,
 }
 
 #[derive(Default, Deserialize)]
@@ -187,7 +188,9 @@ fn is_enabled(group: &Group) -> bool {
 }
 
 impl Reconciler<'_> {
-    pub(super) async fn declare_oci_queues(&self) -> Result<()> {
+    /// Gives their ids, in the order of their names.
+    pub(super) async fn declare_oci_queues(&self) -> Result<Vec<String>> {
+        let mut ids = Vec::new();
         for (name, entry) in &self.config.sections.oci_queues {
             let queue_id = self.declare_oci_queue(name, entry).await?;
             for (name, entry) in &entry.consumer_groups {
@@ -211,8 +214,9 @@ impl Reconciler<'_> {
                     ));
                 }
             }
+            ids.push(queue_id);
         }
-        Ok(())
+        Ok(ids)
     }
 
     /// Gives the queue's id.

@@ -1,16 +1,23 @@
 //! The deduplication ids of the last five minutes.
 //!
 //! An id is remembered once, with the set of *holders* that took it: a topic and its queues'
-//! backlogs. A purge gives a queue a new backlog, and so forgets its ids without a scan.
+//! backlogs. A purge gives a queue a new backlog, and so forgets its ids at once. The memory of ids that
+//! have no holder left is then freed in slices.
+
+mod holders;
+mod ring;
 
 use std::collections::VecDeque;
-use std::sync::Arc;
+use std::ops::Range;
 
 use fanwise_model::{DEDUP_WINDOW, DedupScope, Id, Time};
-use hashbrown::{HashMap, HashTable};
+use hashbrown::HashTable;
 use xxhash_rust::xxh3::xxh3_128_with_seed;
 
+use self::holders::HolderSets;
+use self::ring::{CHUNK, Ring};
 use crate::layout::{Key, reachable, tag};
+use crate::memory::Holdings;
 use crate::output::Commit;
 use crate::varint::{self, Input};
 use crate::{SLICE, Secret};
@@ -64,17 +71,15 @@ fn widen(hash: u32) -> u64 {
     u64::from(hash) << 32 | u64::from(hash)
 }
 
-const CHUNK: u64 = 2048;
-
 /// Many small tables, so that growing one is no pause.
 const TABLES: usize = 256;
 
 pub struct Dedup {
     /// In order of arrival. Places below `live_from` have expired and wait to be swept.
-    ring: VecDeque<Vec<Seen>>,
-    start: u64,
+    ring: Ring<Seen>,
     live_from: u64,
-    end: u64,
+    /// The places at which ids without a holder may be left.
+    unheld: Range<u64>,
     /// For each time at which ids arrived, the place after the last of them.
     arrivals: VecDeque<(Time, u64)>,
     tables: Vec<HashTable<Pointer>>,
@@ -88,10 +93,9 @@ pub struct Dedup {
 impl Default for Dedup {
     fn default() -> Self {
         Self {
-            ring: VecDeque::new(),
-            start: 0,
+            ring: Ring::default(),
             live_from: 0,
-            end: 0,
+            unheld: 0..0,
             arrivals: VecDeque::new(),
             tables: (0..TABLES).map(|_| HashTable::new()).collect(),
             holder_sets: HolderSets::default(),
@@ -102,12 +106,17 @@ impl Default for Dedup {
 }
 
 impl Dedup {
-    pub fn len(&self) -> u64 {
-        self.end - self.start
+    /// Each id counts against the first of its holders.
+    pub fn memory(&self) -> &Holdings {
+        &self.holder_sets.memory
     }
 
-    fn at(&self, place: u64) -> &Seen {
-        &self.ring[(place / CHUNK - self.start / CHUNK) as usize][(place % CHUNK) as usize]
+    /// Notes that a topic or a backlog is gone.
+    pub fn forget(&mut self, holder: Id) {
+        let places = self.ring.start..self.ring.end;
+        if !places.is_empty() && self.holder_sets.forget(holder, places.end) {
+            self.unheld = places;
+        }
     }
 
     pub fn advance(&mut self, now: Time) {
@@ -125,9 +134,11 @@ impl Dedup {
         self.tables[digest[1] as usize % TABLES]
             .iter_hash(widen(digest[0]))
             .filter(|pointer| pointer.hash == digest[0])
-            .map(|pointer| self.start + u64::from(pointer.place.wrapping_sub(self.start as u32)))
+            .map(|pointer| {
+                self.ring.start + u64::from(pointer.place.wrapping_sub(self.ring.start as u32))
+            })
             .filter(|place| *place >= self.live_from)
-            .map(|place| self.at(place))
+            .filter_map(|place| self.ring.get(place))
             .find(|seen| {
                 seen.digest == digest && self.holder_sets.get(seen.holders).contains(&holder)
             })
@@ -153,20 +164,16 @@ impl Dedup {
             holders: self.holder_sets.retain(holders),
             number,
         };
-        match self.ring.back_mut() {
-            Some(chunk) if !self.end.is_multiple_of(CHUNK) => chunk.push(seen),
-            _ => self.ring.push_back(vec![seen]),
-        }
         let pointer = Pointer {
             hash: digest[0],
-            place: self.end as u32,
+            place: self.ring.end as u32,
         };
         let table = &mut self.tables[digest[1] as usize % TABLES];
         table.insert_unique(widen(pointer.hash), pointer, |it| widen(it.hash));
-        self.end += 1;
+        self.ring.push(seen);
         match self.arrivals.back_mut() {
-            Some((at, end)) if *at == now => *end = self.end,
-            _ => self.arrivals.push_back((now, self.end)),
+            Some((at, end)) if *at == now => *end = self.ring.end,
+            _ => self.arrivals.push_back((now, self.ring.end)),
         }
     }
 
@@ -175,15 +182,15 @@ impl Dedup {
         let Some(&(time, _)) = self
             .arrivals
             .back()
-            .filter(|_| self.stored_until < self.end)
+            .filter(|_| self.stored_until < self.ring.end)
         else {
-            self.stored_until = self.end;
+            self.stored_until = self.ring.end;
             return;
         };
-        let mut record = Vec::with_capacity(32 + 15 * (self.end - self.stored_until) as usize);
+        let mut record = Vec::with_capacity(32 + 15 * (self.ring.end - self.stored_until) as usize);
         varint::put(&mut record, time);
         let (mut previous_number, mut previous_holders) = (0, None);
-        for seen in (self.stored_until..self.end).map(|place| self.at(place)) {
+        for seen in (self.stored_until..self.ring.end).filter_map(|place| self.ring.get(place)) {
             record.extend(seen.digest.iter().flat_map(|word| word.to_le_bytes()));
             varint::put_delta(&mut record, &mut previous_number, seen.number);
             // No holders means the same as before.
@@ -200,10 +207,17 @@ impl Dedup {
         }
         commit.put(Key::new(tag::DEDUP).number(number), record);
         self.records.push_back((number, time));
-        self.stored_until = self.end;
+        self.stored_until = self.ring.end;
     }
 
-    pub fn restore(&mut self, now: Time, commit: u64, record: &[u8]) -> Option<()> {
+    /// Leaves out the holders that no longer exist.
+    pub fn restore(
+        &mut self,
+        now: Time,
+        commit: u64,
+        record: &[u8],
+        exists: impl Fn(&Id) -> bool,
+    ) -> Option<()> {
         let mut input = Input(record);
         let time = reachable(input.number()?)?;
         self.records.push_back((commit, time));
@@ -217,39 +231,27 @@ impl Dedup {
                 holders = (0..count)
                     .map(|_| input.small().map(Id))
                     .collect::<Option<_>>()?;
+                holders.retain(&exists);
             }
-            self.insert(time, digest, &holders, number);
+            if !holders.is_empty() {
+                self.insert(time, digest, &holders, number);
+            }
         }
-        self.stored_until = self.end;
+        self.stored_until = self.ring.end;
         Some(())
     }
 
     /// Frees a slice of what has expired, and at least as much as the open commit added.
     pub fn sweep(&mut self, now: Time, commit: &mut Commit) {
         self.advance(now);
-        let budget = SLICE as u64 + self.end - self.stored_until;
-        for place in self.start
-            ..self
-                .live_from
-                .min(self.stored_until)
-                .min(self.start + budget)
-        {
-            let Seen {
-                digest, holders, ..
-            } = *self.at(place);
-            self.holder_sets.release(holders);
-            let table = &mut self.tables[digest[1] as usize % TABLES];
-            if let Ok(found) = table.find_entry(widen(digest[0]), |it| it.place == place as u32) {
-                found.remove();
-            }
-            if table.len() < table.capacity() / 8 {
-                table.shrink_to(2 * table.len(), |it| widen(it.hash));
-            }
-            self.start += 1;
-            if self.start.is_multiple_of(CHUNK) {
-                self.ring.pop_front();
+        let budget = SLICE as u64 + self.ring.end - self.stored_until;
+        let end = (self.live_from.min(self.stored_until)).min(self.ring.start + budget);
+        for place in self.ring.start..end {
+            if let Some(seen) = self.ring.pop() {
+                self.release(place, seen);
             }
         }
+        self.free_unheld();
         for _ in 0..SLICE {
             let expired = self
                 .records
@@ -259,51 +261,47 @@ impl Dedup {
         }
     }
 
+    /// Frees a slice of the ids whose holders are all gone.
+    fn free_unheld(&mut self) {
+        // The open commit's ids have to be stored first.
+        let end = self.unheld.end.min(self.stored_until);
+        let from = self.unheld.start.max(self.ring.start);
+        if from < end {
+            let is_unheld =
+                |place, seen: &Seen| place < end && self.holder_sets.is_gone(seen.holders);
+            for (place, seen) in self.ring.extract_from_chunk(from, is_unheld) {
+                self.release(place, seen);
+            }
+        }
+        self.unheld.start = (from + 1).next_multiple_of(CHUNK).min(end).max(from);
+        self.holder_sets.advance(self.ring.start);
+    }
+
+    fn release(
+        &mut self,
+        place: u64,
+        Seen {
+            digest, holders, ..
+        }: Seen,
+    ) {
+        self.holder_sets.release(holders);
+        let table = &mut self.tables[digest[1] as usize % TABLES];
+        if let Ok(found) = table.find_entry(widen(digest[0]), |it| it.place == place as u32) {
+            found.remove();
+        }
+        if table.len() < table.capacity() / 8 {
+            table.shrink_to(2 * table.len(), |it| widen(it.hash));
+        }
+    }
+
     /// When a sweep is next worth a commit of its own.
     pub fn due(&self) -> Option<Time> {
-        if self.start < self.live_from {
+        let may_free = self.unheld.start < self.unheld.end.min(self.stored_until);
+        if self.ring.start < self.live_from || may_free {
             return Some(0);
         }
         self.records
             .front()
             .map(|(_, at)| (at + DEDUP_WINDOW).next_multiple_of(1000))
-    }
-}
-
-/// Each distinct set of holders once, with a count of its uses.
-#[derive(Default)]
-struct HolderSets {
-    sets: Vec<(Arc<[Id]>, u64)>,
-    places: HashMap<Arc<[Id]>, u32>,
-    free: Vec<u32>,
-}
-
-impl HolderSets {
-    fn get(&self, place: u32) -> &[Id] {
-        &self.sets[place as usize].0
-    }
-
-    fn retain(&mut self, holders: &[Id]) -> u32 {
-        if let Some(&place) = self.places.get(holders) {
-            self.sets[place as usize].1 += 1;
-            return place;
-        }
-        let place = self.free.pop().unwrap_or_else(|| {
-            self.sets.push(Default::default());
-            self.sets.len() as u32 - 1
-        });
-        let holders: Arc<[Id]> = holders.into();
-        self.sets[place as usize] = (holders.clone(), 1);
-        self.places.insert(holders, place);
-        place
-    }
-
-    fn release(&mut self, place: u32) {
-        let (holders, uses) = &mut self.sets[place as usize];
-        *uses -= 1;
-        if *uses == 0 {
-            self.places.remove(&std::mem::take(holders));
-            self.free.push(place);
-        }
     }
 }

@@ -1,8 +1,8 @@
-//! How much memory this process may use, from which the default limits follow.
+//! How much memory and how many open files this process may use, from which the default limits follow.
 
 use std::sync::LazyLock;
 
-use bytesize::ByteSize;
+use anyhow::Context;
 use rlimit::Resource;
 use sysinfo::{ProcessRefreshKind, ProcessesToUpdate, System};
 
@@ -24,7 +24,8 @@ fn sizes() -> Option<[Option<u64>; 2]> {
     ])
 }
 
-static AVAILABLE: LazyLock<u64> = LazyLock::new(|| {
+/// The least of the machine's memory, a container's limit and `ulimit -d`.
+pub static MEMORY: LazyLock<u64> = LazyLock::new(|| {
     let caps = sizes()
         .into_iter()
         .flatten()
@@ -35,7 +36,7 @@ static AVAILABLE: LazyLock<u64> = LazyLock::new(|| {
         .unwrap_or(u64::MAX)
 });
 
-/// One of `parts` equal parts of the machine's memory, or of a container's or `ulimit -d`'s limit if that is less.
-pub fn share(parts: u64, at_most: u64) -> ByteSize {
-    ByteSize((*AVAILABLE / parts).min(at_most))
+/// Raises the limit on open files, which is usually only 1,024, as far as it may go.
+pub fn open_files() -> anyhow::Result<u64> {
+    rlimit::increase_nofile_limit(u64::MAX).context("cannot raise the limit on open files")
 }
