@@ -57,7 +57,7 @@ pub fn execute(args: &QueryArgs, stdout: &mut dyn Write, log: &mut dyn Write) ->
             <= 1,
         "standard input can be read only once"
     );
-    let inputs = Inputs::open(&plan, input_paths, args.decimal)?;
+    let inputs = Inputs::open_without_json(&plan, input_paths, args.decimal)?;
     let outputs = Outputs::create(args, &plan, &sources, stdout)?;
 
     let mut feeder = Feeder {
@@ -92,6 +92,7 @@ fn columns(args: &QueryArgs, plan: &Plan, source: &str) -> Columns {
     Columns {
         decimal: args.decimal,
         text: plan.text_fields(source),
+        selection: None,
     }
 }
 

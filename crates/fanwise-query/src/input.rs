@@ -1,7 +1,7 @@
 //! The events of a query's inputs, each of which is some files that are read in turn.
 
 use crate::read::{Columns, Decimal, ReadError, RecordReader, label};
-use fanwise_sql::{Event, Plan, RunError};
+use fanwise_sql::{Event, Plan, RunError, Selection};
 use std::path::PathBuf;
 use xxhash_rust::xxh3::xxh3_128_with_seed;
 
@@ -45,10 +45,20 @@ impl Inputs {
         paths: Vec<Vec<PathBuf>>,
         decimal: Option<Decimal>,
     ) -> Result<Self, ReadError> {
-        let open = |(paths, input): (Vec<PathBuf>, &fanwise_sql::Input)| {
+        Self::open_with(plan, paths, decimal, |_| None)
+    }
+
+    /// Quicker, but an event from a CSV file has only the cells that the query reads, and no JSON.
+    pub(crate) fn open_without_json(plan: &Plan, paths: Vec<Vec<PathBuf>>, decimal: Option<Decimal>) -> Result<Self, ReadError> {
+        Self::open_with(plan, paths, decimal, |input| Some(plan.selection(input)))
+    }
+
+    fn open_with(plan: &Plan, paths: Vec<Vec<PathBuf>>, decimal: Option<Decimal>, selection: impl Fn(usize) -> Option<Selection>) -> Result<Self, ReadError> {
+        let open = |(input, paths): (usize, Vec<PathBuf>)| {
             let columns = Columns {
                 decimal,
-                text: plan.text_fields(&input.name),
+                text: plan.text_fields(&plan.inputs()[input].name),
+                selection: selection(input),
             };
             Ok(InputFiles {
                 reader: RecordReader::open(&paths[0], &columns)?,
@@ -64,7 +74,7 @@ impl Inputs {
             needs_ids: plan.uses_metadata(),
             files: paths
                 .into_iter()
-                .zip(plan.inputs())
+                .enumerate()
                 .map(open)
                 .collect::<Result<_, _>>()?,
         })
@@ -94,6 +104,7 @@ impl Inputs {
         };
         let mut event = Event {
             position: base + record.line,
+            cells: record.cells,
             ..Event::new(input, record.json)
         };
         if self.needs_ids {

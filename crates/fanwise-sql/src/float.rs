@@ -69,6 +69,15 @@ pub(crate) fn long_digits(value: &Value) -> Option<String> {
 }
 
 impl Value {
+    /// Reads a valid JSON number as an event's would be read. None if it is beyond the range of floats.
+    #[inline]
+    pub fn from_json_number(json: &str) -> Option<Value> {
+        json.parse()
+            .ok()
+            .map(Value::BigInt)
+            .or_else(|| read_float(json))
+    }
+
     /// Reads a number as an event's would be read, but also in forms that JSON lacks, such as `+1` and `.5`.
     pub fn number(text: &str) -> Option<Value> {
         let plain = Value::from(Number::read(text)?);

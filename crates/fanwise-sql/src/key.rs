@@ -2,39 +2,86 @@
 
 use crate::compare::beside_float;
 use crate::value::{Record, Value};
+use indexmap::map::raw_entry_v1::{RawEntryApiV1, RawEntryMut};
 use indexmap::{Equivalent, IndexMap};
-use serde::{Deserialize, Serialize};
+use serde::{Deserialize, Deserializer, Serialize, Serializer};
 use std::cmp::Ordering;
-use std::hash::{Hash, Hasher};
+use std::hash::{BuildHasher, Hash, Hasher};
 use xxhash_rust::xxh3::xxh3_64_with_seed;
 
 /// A map whose order never depends on its hashes.
 pub(crate) type KeyMap<V> = IndexMap<Key, V, hashbrown::DefaultHashBuilder>;
 
 /// A group's values. Nulls are equal, and numbers are equal by value.
-#[derive(Clone, Debug, Default, Serialize, Deserialize)]
-pub(crate) struct Key(pub Vec<Value>);
+#[derive(Clone, Debug)]
+pub(crate) enum Key {
+    /// Most keys are one value, which then lies in the map itself.
+    One(Value),
+    Many(Box<[Value]>),
+}
+
+impl Key {
+    #[inline]
+    pub fn new(values: &[Value]) -> Self {
+        match values {
+            [value] => Key::One(value.clone()),
+            _ => Key::Many(values.into()),
+        }
+    }
+
+    #[inline]
+    pub fn values(&self) -> &[Value] {
+        match self {
+            Key::One(value) => std::slice::from_ref(value),
+            Key::Many(values) => values,
+        }
+    }
+}
+
+/// Saved as a list of values.
+impl Serialize for Key {
+    fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
+        self.values().serialize(serializer)
+    }
+}
+
+impl<'de> Deserialize<'de> for Key {
+    fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
+        Vec::deserialize(deserializer).map(|values| Key::new(&values))
+    }
+}
 
 /// Looks a key up without building it.
 pub(crate) struct KeyRef<'a>(pub &'a [Value]);
 
 /// The entry for `key`, made if missing. Only a new entry allocates.
+#[inline]
 pub(crate) fn entry<'m, V>(
     map: &'m mut KeyMap<V>,
     key: &[Value],
     make: impl FnOnce() -> V,
 ) -> &'m mut V {
-    let found = map.get_index_of(&KeyRef(key));
-    let at = found.unwrap_or_else(|| map.insert_full(Key(key.to_vec()), make()).0);
-    &mut map[at]
+    let hash = map.hasher().hash_one(KeyRef(key));
+    let found = (map.raw_entry_mut_v1()).from_hash(hash, |known| KeyRef(key).equivalent(known));
+    match found {
+        RawEntryMut::Occupied(entry) => entry.into_mut(),
+        RawEntryMut::Vacant(entry) => entry.insert_hashed_nocheck(hash, Key::new(key), make()).1,
+    }
 }
 
 /// Orders any two values: by type, then by value.
+#[inline]
 pub(crate) fn total_order(a: &Value, b: &Value) -> Ordering {
+    match (a, b) {
+        (Value::BigInt(a), Value::BigInt(b)) => a.cmp(b),
+        (Value::Text(a), Value::Text(b)) => a.cmp(b),
+        _ => order_of_others(a, b),
+    }
+}
+
+fn order_of_others(a: &Value, b: &Value) -> Ordering {
     use Value::*;
     match (a, b) {
-        (Text(a), Text(b)) => a.cmp(b),
-        (BigInt(a), BigInt(b)) => a.cmp(b),
         (Float(a), Float(b)) => a.partial_cmp(b).unwrap_or(Ordering::Equal),
         (BigInt(a), Float(b)) => integer_to_float(*a, *b),
         (Float(a), BigInt(b)) => integer_to_float(*b, *a).reverse(),
@@ -119,14 +166,21 @@ pub(crate) fn stable_hash(value: &Value, seed: u64) -> u64 {
             .fold(0, |sum: u64, v| sum.wrapping_add(stable_hash(v, 0)))
             as i64,
     };
+    hash_word(word, seed)
+}
+
+#[inline]
+fn hash_word(word: i64, seed: u64) -> u64 {
     xxh3_64_with_seed(&word.to_le_bytes(), seed)
 }
 
 impl Hash for KeyRef<'_> {
+    #[inline]
     fn hash<H: Hasher>(&self, hasher: &mut H) {
         for value in self.0 {
             match value {
                 Value::Text(text) => hasher.write(text.as_bytes()),
+                Value::BigInt(integer) => hasher.write_u64(hash_word(*integer, 0)),
                 other => hasher.write_u64(stable_hash(other, 0)),
             }
         }
@@ -135,13 +189,14 @@ impl Hash for KeyRef<'_> {
 
 impl Hash for Key {
     fn hash<H: Hasher>(&self, hasher: &mut H) {
-        KeyRef(&self.0).hash(hasher);
+        KeyRef(self.values()).hash(hasher);
     }
 }
 
 impl Equivalent<Key> for KeyRef<'_> {
+    #[inline]
     fn equivalent(&self, key: &Key) -> bool {
-        self.0.iter().zip(&key.0).all(|pair| match pair {
+        self.0.iter().zip(key.values()).all(|pair| match pair {
             (Value::Text(a), Value::Text(b)) => a == b,
             (a, b) => total_order(a, b).is_eq(),
         })
@@ -149,8 +204,12 @@ impl Equivalent<Key> for KeyRef<'_> {
 }
 
 impl Ord for Key {
+    #[inline]
     fn cmp(&self, other: &Self) -> Ordering {
-        slice_order(&self.0, &other.0)
+        match (self, other) {
+            (Key::One(a), Key::One(b)) => total_order(a, b),
+            _ => slice_order(self.values(), other.values()),
+        }
     }
 }
 

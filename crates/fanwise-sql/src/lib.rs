@@ -39,9 +39,9 @@ pub use decimal::Decimal;
 pub use error::{CompileError, EventOrigin, RunError, StartError};
 pub use float::LongFloat;
 pub use json::write_json_string;
-pub use plan::{Input, Output, Plan, compile, compile_partitioned, compile_with};
+pub use plan::{Input, Output, Plan, Selection, compile, compile_partitioned, compile_with};
 pub use run::{
-    Counters, Event, Fault, Index, Indexer, KafkaRecord, Metadata, MissingField, OnLate, Outcome,
+    Cells, Counters, Event, Fault, Index, Indexer, KafkaRecord, Metadata, MissingField, OnLate, Outcome,
     References, Row, Run, Sink, TimePolicy,
 };
 pub use script::{Functions, ScriptError, interruptible};

@@ -34,11 +34,13 @@ pub(crate) fn read_datetime(text: &str) -> Result<Timestamp, String> {
 
 /// A quick test that spares most text the search for a format: is there a year, and another number?
 pub(crate) fn resembles_datetime(text: &str) -> bool {
+    // Most text is ruled out by its count of digits alone.
+    if !(8..=LONGEST).contains(&text.len()) || text.bytes().filter(u8::is_ascii_digit).count() < 5 {
+        return false;
+    }
     let numbers = text.as_bytes().split(|byte| !byte.is_ascii_digit());
     let mut numbers = numbers.filter(|digits| !digits.is_empty());
-    (8..=LONGEST).contains(&text.len())
-        && numbers.clone().any(|digits| matches!(digits.len(), 4 | 8))
-        && numbers.nth(1).is_some()
+    numbers.clone().any(|digits| matches!(digits.len(), 4 | 8)) && numbers.nth(1).is_some()
 }
 
 pub(crate) fn check_unambiguous(text: &str) -> Result<(), String> {

@@ -86,6 +86,26 @@ impl Timestamp {
     }
 }
 
+/// Reads the times of events that follow one another, which mostly lie in the same minute.
+#[derive(Default)]
+pub(crate) struct MinuteCache(Option<([u8; 16], i64)>);
+
+impl MinuteCache {
+    /// As [`Timestamp::from_iso`], for a text with a time of day.
+    #[inline]
+    pub fn read(&mut self, text: &str) -> Option<Timestamp> {
+        let (minute, rest) = text.as_bytes().split_first_chunk()?;
+        let start = match &self.0 {
+            Some((known, start)) if known == minute => *start,
+            _ => {
+                let start = Timestamp::from_iso(text.get(..minute.len())?)?.0;
+                self.0.insert((*minute, start)).1
+            }
+        };
+        Timestamp::checked(start + after_minute(rest)?)
+    }
+}
+
 fn pair(tens: u8, ones: u8, max: i64) -> Option<i64> {
     let (tens, ones) = (tens.wrapping_sub(b'0'), ones.wrapping_sub(b'0'));
     let number = i64::from(tens) * 10 + i64::from(ones);
@@ -96,16 +116,21 @@ fn time_of_day(text: &[u8]) -> Option<i64> {
     let [h0, h1, b':', m0, m1, ref rest @ ..] = *text else {
         return None;
     };
-    let (mut ticks, mut rest) = (pair(h0, h1, 23)? * HOUR + pair(m0, m1, 59)? * MINUTE, rest);
+    Some(pair(h0, h1, 23)? * HOUR + pair(m0, m1, 59)? * MINUTE + after_minute(rest)?)
+}
+
+/// What the seconds and the zone add.
+#[inline]
+fn after_minute(mut rest: &[u8]) -> Option<i64> {
+    let mut ticks = 0;
     if let [b':', s0, s1, after @ ..] = rest {
         ticks += pair(*s0, *s1, 59)? * SECOND;
         rest = after;
         if let [b'.' | b',', b'0'..=b'9', ..] = rest {
             rest = &rest[1..];
-            let mut scale = SECOND;
+            let mut scales = [1_000_000, 100_000, 10_000, 1_000, 100, 10, 1].iter();
             while let [digit @ b'0'..=b'9', after @ ..] = rest {
-                scale /= 10;
-                ticks += i64::from(digit - b'0') * scale;
+                ticks += i64::from(digit - b'0') * scales.next().unwrap_or(&0);
                 rest = after;
             }
         }
@@ -114,6 +139,7 @@ fn time_of_day(text: &[u8]) -> Option<i64> {
 }
 
 /// Reads nothing, `Z`, `+01`, `+0100` or `+01:00`.
+#[inline]
 pub(crate) fn zone_offset(text: &[u8]) -> Option<i64> {
     let (sign, hours, minutes) = match *text {
         [] | [b'Z' | b'z'] => return Some(0),

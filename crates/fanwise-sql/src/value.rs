@@ -10,7 +10,7 @@ use std::{fmt, sync::Arc};
 pub type Text = compact_str::CompactString;
 
 /// A value. Types belong to values, not columns. It displays as JSON, except that text and datetimes have no quotes.
-#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[derive(Debug, Default, PartialEq, Serialize, Deserialize)]
 pub enum Value {
     #[default]
     Null,
@@ -30,6 +30,37 @@ pub enum Value {
 }
 
 const _: () = assert!(size_of::<Value>() <= 24);
+
+/// Written out for `clone_from`. A column mostly keeps its type from row to row, and overwriting a value where it lies
+/// is several times quicker than dropping it and moving a new one in.
+impl Clone for Value {
+    #[inline]
+    fn clone(&self) -> Self {
+        match self {
+            Value::Null => Value::Null,
+            Value::Bit(bit) => Value::Bit(*bit),
+            Value::BigInt(integer) => Value::BigInt(*integer),
+            Value::Float(float) => Value::Float(*float),
+            Value::Text(text) => Value::Text(text.clone()),
+            Value::DateTime(timestamp) => Value::DateTime(*timestamp),
+            Value::Array(items) => Value::Array(items.clone()),
+            Value::Record(record) => Value::Record(record.clone()),
+            Value::LongFloat(long) => Value::LongFloat(long.clone()),
+            Value::Decimal(decimal) => Value::Decimal(*decimal),
+        }
+    }
+
+    #[inline(always)]
+    fn clone_from(&mut self, source: &Self) {
+        match (self, source) {
+            (Value::Null, Value::Null) => {}
+            (Value::BigInt(old), Value::BigInt(new)) => *old = *new,
+            (Value::Float(old), Value::Float(new)) => *old = *new,
+            (Value::Text(old), Value::Text(new)) => old.clone_from(new),
+            (old, new) => old.replace_with_clone(new),
+        }
+    }
+}
 
 /// Named values in order. No two names differ only by case.
 #[derive(Clone, Debug, Default)]
@@ -72,8 +103,27 @@ impl<'de> Deserialize<'de> for Record {
 }
 
 /// Whether two names of fields, inputs or outputs match, as they do in any case.
+#[inline]
 pub fn same_name(a: &str, b: &str) -> bool {
-    a.eq_ignore_ascii_case(b) || !(a.is_ascii() && b.is_ascii()) && folded(a).eq(folded(b))
+    match (a.as_bytes(), b.as_bytes()) {
+        ([a @ ..0x80, ..], [b @ ..0x80, ..]) if !a.eq_ignore_ascii_case(b) => false,
+        _ => a.eq_ignore_ascii_case(b) || same_beyond_ascii(a, b),
+    }
+}
+
+fn same_beyond_ascii(a: &str, b: &str) -> bool {
+    !(a.is_ascii() && b.is_ascii()) && folded(a).eq(folded(b))
+}
+
+/// Reuses the memory of `text`, but not that of a much longer one, since a window may hold the value for long.
+#[inline(always)]
+pub(crate) fn overwrite(text: &mut Text, new: &str) {
+    if text.is_heap_allocated() && text.capacity() <= 4 * new.len() + 64 {
+        text.clear();
+        text.push_str(new);
+    } else {
+        *text = Text::new(new);
+    }
 }
 
 pub(crate) fn folded(name: &str) -> impl Iterator<Item = char> {
@@ -107,8 +157,11 @@ impl Record {
         crate::json::write_object(&self.names, &self.values, out);
     }
 
+    #[inline]
     pub(crate) fn position(&self, name: &str) -> Option<usize> {
-        self.names.iter().position(|known| same_name(known, name))
+        // A name is mostly spelt alike, which is quicker to see.
+        let exact = self.names.iter().position(|known| known.as_str() == name);
+        exact.or_else(|| self.names.iter().position(|known| same_name(known, name)))
     }
 
     /// Adds a field, or replaces the value of the one with this name.
@@ -124,6 +177,28 @@ impl Record {
 }
 
 impl Value {
+    #[inline(never)]
+    fn replace_with_clone(&mut self, source: &Value) {
+        *self = source.clone();
+    }
+
+    /// Makes this the given text, in the memory of the text that it was.
+    #[inline(always)]
+    pub fn set_text(&mut self, new: &str) {
+        match self {
+            Value::Text(text) => overwrite(text, new),
+            other => *other = new.into(),
+        }
+    }
+
+    #[inline(always)]
+    pub fn set_integer(&mut self, new: i64) {
+        match self {
+            Value::BigInt(integer) => *integer = new,
+            other => *other = Value::BigInt(new),
+        }
+    }
+
     pub fn is_null(&self) -> bool {
         matches!(self, Value::Null)
     }

@@ -1,8 +1,9 @@
 //! Finds a CSV file's separator, header row and decimal mark from its first rows.
 
 use super::cell::{Decimal, Numbers, number};
-use csv::{ByteRecord, ReaderBuilder, Trim};
+use super::row::filled_rows;
 use fanwise_sql::Timestamp;
+use std::borrow::Cow;
 
 /// Of two that fit equally well the later wins: a comma is the likeliest to be part of a value.
 const SEPARATORS: [u8; 4] = [b',', b'|', b';', b'\t'];
@@ -14,32 +15,15 @@ pub(super) struct Dialect {
     pub numbers: Numbers,
 }
 
-pub(super) fn builder(separator: u8) -> ReaderBuilder {
-    let mut builder = ReaderBuilder::new();
-    builder
-        .delimiter(separator)
-        .has_headers(false)
-        .flexible(true)
-        .trim(Trim::All);
-    builder
-}
+type Row<'a> = Vec<Cow<'a, [u8]>>;
 
-pub(super) fn filled(row: &ByteRecord) -> usize {
+fn filled(row: &Row) -> usize {
     row.iter().filter(|cell| !cell.is_empty()).count()
 }
 
-fn rows(sample: &[u8], separator: u8) -> Vec<ByteRecord> {
-    builder(separator)
-        .from_reader(sample)
-        .into_byte_records()
-        .flatten()
-        .filter(|row| filled(row) > 0)
-        .collect()
-}
-
 /// How many rows have the commonest width above one, and that width.
-fn commonest_width(rows: &[ByteRecord]) -> Option<(usize, usize)> {
-    let widths = rows.iter().map(ByteRecord::len);
+fn commonest_width(rows: &[Row]) -> Option<(usize, usize)> {
+    let widths = rows.iter().map(Row::len);
     let (count, width) = widths
         .clone()
         .filter(|&w| w > 1)
@@ -53,13 +37,13 @@ pub(super) fn detect(sample: &[u8], decimal: Option<Decimal>) -> Dialect {
         [b's', b'e', b'p', b'=', named, b'\r' | b'\n', ..] => *named,
         _ => {
             let fits = SEPARATORS.into_iter().filter_map(|separator| {
-                Some((commonest_width(&rows(sample, separator))?, separator))
+                Some((commonest_width(&filled_rows(sample, separator))?, separator))
             });
             fits.max_by_key(|(fit, _)| *fit)
                 .map_or(b',', |(_, separator)| separator)
         }
     };
-    let rows = rows(sample, separator);
+    let rows = filled_rows(sample, separator);
     let width = commonest_width(&rows).map_or(1, |(_, width)| width);
     let fullest = rows
         .iter()
@@ -68,7 +52,7 @@ pub(super) fn detect(sample: &[u8], decimal: Option<Decimal>) -> Dialect {
         .max()
         .unwrap_or(0);
     // One column, such as an index, may have no name.
-    let lacks_one_name = |row: &ByteRecord| {
+    let lacks_one_name = |row: &Row| {
         let has_data = row
             .iter()
             .any(|cell| str::from_utf8(cell).is_ok_and(is_data));
@@ -77,9 +61,8 @@ pub(super) fn detect(sample: &[u8], decimal: Option<Decimal>) -> Dialect {
             && (filled(row) > 1 || row[0].is_empty())
             && !has_data
     };
-    let is_header = |row: &ByteRecord| {
-        (filled(row) >= fullest || lacks_one_name(row)) && !is_remark(row, width)
-    };
+    let is_header =
+        |row: &Row| (filled(row) >= fullest || lacks_one_name(row)) && !is_remark(row, width);
     let title_rows = rows.iter().position(is_header).unwrap_or(0);
     let cells = || {
         rows.iter()
@@ -109,7 +92,7 @@ pub(super) fn detect(sample: &[u8], decimal: Option<Decimal>) -> Dialect {
     }
 }
 
-fn is_remark(row: &ByteRecord, width: usize) -> bool {
+fn is_remark(row: &Row, width: usize) -> bool {
     row[0].starts_with(b"sep=")
         || row[0].starts_with(b"# ")
         || row[0].starts_with(b"#") && row.len() != width

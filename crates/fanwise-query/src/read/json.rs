@@ -3,11 +3,9 @@
 //! JSON Lines is cut at line ends, so one bad line spoils no other. Arrays and indented objects are cut by counting
 //! brackets.
 
+use super::buffer::Buffer;
 use super::{FormatError, RECORD_BYTES, Source, too_long};
 use memchr::memchr2;
-use std::io::{ErrorKind, Read};
-
-const CHUNK_BYTES: usize = 64 * 1024;
 
 #[derive(Clone, Copy, PartialEq)]
 enum Layout {
@@ -16,17 +14,12 @@ enum Layout {
 }
 
 pub(super) struct JsonReader {
-    source: Source,
-    buffer: Vec<u8>,
-    /// The unread bytes are `start..end`.
-    start: usize,
-    end: usize,
-    /// The line that `start` is on.
+    pub buffer: Buffer,
+    /// The line that the unread bytes start on.
     line: u64,
     after_carriage_return: bool,
     layout: Option<Layout>,
     in_array: bool,
-    pub bytes_read: u64,
 }
 
 /// Follows brackets and strings, a byte at a time.
@@ -58,64 +51,35 @@ impl Nesting {
 
 impl JsonReader {
     pub fn new(source: Source) -> Self {
-        let buffer = vec![0; CHUNK_BYTES];
         JsonReader {
-            source,
-            buffer,
-            start: 0,
-            end: 0,
+            buffer: Buffer::new(source),
             line: 1,
             after_carriage_return: false,
             layout: None,
             in_array: false,
-            bytes_read: 0,
         }
-    }
-
-    fn unread(&self) -> &[u8] {
-        &self.buffer[self.start..self.end]
     }
 
     pub fn has_line(&self) -> bool {
         self.layout == Some(Layout::Lines)
-            && memchr2(b'\n', b'\r', self.unread().trim_ascii_start()).is_some()
-    }
-
-    /// Reads more; false at the end of the file.
-    fn fill(&mut self) -> Result<bool, FormatError> {
-        if self.start > 0 {
-            self.buffer.copy_within(self.start..self.end, 0);
-            (self.start, self.end) = (0, self.end - self.start);
-        }
-        if self.end == self.buffer.len() {
-            self.buffer.resize(2 * self.end, 0);
-        }
-        let count = loop {
-            match self.source.read(&mut self.buffer[self.end..]) {
-                Err(error) if error.kind() == ErrorKind::Interrupted => {}
-                read => break read?,
-            }
-        };
-        self.end += count;
-        self.bytes_read += count as u64;
-        Ok(count > 0)
+            && memchr2(b'\n', b'\r', self.buffer.unread().trim_ascii_start()).is_some()
     }
 
     /// Passes one byte, counting CR, LF and CRLF as one line end each.
     fn pass(&mut self) {
-        let byte = self.buffer[self.start];
+        let byte = self.buffer.unread()[0];
         self.line += u64::from(byte == b'\r' || byte == b'\n' && !self.after_carriage_return);
         self.after_carriage_return = byte == b'\r';
-        self.start += 1;
+        self.buffer.consume(1);
     }
 
     /// The next byte that is not white space.
     #[inline]
     fn peek(&mut self) -> Result<Option<u8>, FormatError> {
-        while self.start < self.end || self.fill()? {
-            if !self.buffer[self.start].is_ascii_whitespace() {
+        while !self.buffer.unread().is_empty() || self.buffer.fill()? {
+            if !self.buffer.unread()[0].is_ascii_whitespace() {
                 self.after_carriage_return = false;
-                return Ok(Some(self.buffer[self.start]));
+                return Ok(Some(self.buffer.unread()[0]));
             }
             self.pass();
         }
@@ -131,14 +95,14 @@ impl JsonReader {
     ) -> Result<Option<usize>, FormatError> {
         let mut seen = 0;
         loop {
-            if let Some(at) = find(&self.unread()[seen..]) {
+            if let Some(at) = find(&self.buffer.unread()[seen..]) {
                 return Ok(Some(seen + at));
             }
-            seen = self.end - self.start;
+            seen = self.buffer.unread().len();
             if seen >= RECORD_BYTES {
                 return Ok(None);
             }
-            if !self.fill()? {
+            if !self.buffer.fill()? {
                 return Ok(Some(seen));
             }
         }
@@ -166,7 +130,7 @@ impl JsonReader {
         let is_nested = first == Some(b'[') || {
             let length = self.line_length()?.unwrap_or(0);
             matches!(
-                self.unread()[..length].trim_ascii_end(),
+                self.buffer.unread()[..length].trim_ascii_end(),
                 [b'{'] | [b'{', .., b'{' | b'[' | b',']
             )
         };
@@ -183,12 +147,15 @@ impl JsonReader {
         let length = loop {
             match self.line_length()? {
                 Some(length) => break length,
-                None => (self.start, is_whole) = (self.end, false),
+                None => {
+                    self.buffer.consume(self.buffer.unread().len());
+                    is_whole = false;
+                }
             }
         };
-        self.start += length;
+        self.buffer.consume(length);
         match is_whole {
-            true => Ok((self.line, &self.buffer[self.start - length..self.start])),
+            true => Ok((self.line, self.buffer.consumed(length))),
             false => Err(FormatError::Line(self.line, too_long())),
         }
     }
@@ -219,9 +186,9 @@ impl JsonReader {
         };
         let length = self.length_until(|bytes| bytes.iter().position(&mut ends))?;
         let length = length.ok_or_else(|| FormatError::File(self.line, too_long()))?;
-        let length = (length + usize::from(!is_scalar)).clamp(1, self.end - self.start);
-        let (line, start) = (self.line, self.start);
+        let length = (length + usize::from(!is_scalar)).clamp(1, self.buffer.unread().len());
+        let line = self.line;
         (0..length).for_each(|_| self.pass());
-        Ok((line, &self.buffer[start..self.start]))
+        Ok((line, self.buffer.consumed(length)))
     }
 }

@@ -1,15 +1,17 @@
 //! Reads a file of JSON Lines, JSON arrays, CSV or Parquet as a stream of JSON objects.
 
+mod buffer;
 mod cell;
 mod dialect;
 mod json;
+mod row;
 mod source;
 mod table;
 
 pub use cell::Decimal;
 
 use fanwise_formats::ParquetReader;
-use fanwise_sql::{References, Text, limits::QUERY_BYTES};
+use fanwise_sql::{Cells, References, Selection, Text, limits::QUERY_BYTES};
 use source::{Opened, Source};
 use std::fs::File;
 use std::io::{self, BufRead, BufReader, Cursor, Read, Seek};
@@ -24,6 +26,8 @@ pub struct Columns {
     pub decimal: Option<Decimal>,
     /// Those declared as strings, where `1.10` must not become `1.1`.
     pub text: Vec<Text>,
+    /// With this, a row comes as [`Record::cells`] instead of JSON, and its other columns are null.
+    pub selection: Option<Selection>,
 }
 
 #[derive(Debug, thiserror::Error)]
@@ -81,6 +85,8 @@ pub struct Record<'a> {
     pub number: u64,
     /// Not yet checked.
     pub json: &'a [u8],
+    /// In place of the JSON: see [`Columns::selection`].
+    pub cells: Option<&'a Cells>,
 }
 
 pub struct RecordReader {
@@ -164,19 +170,22 @@ impl RecordReader {
     #[inline]
     pub fn read(&mut self) -> Result<Option<Record<'_>>, ReadError> {
         let found = match &mut self.format {
-            Format::Json(reader) => reader.read(),
-            Format::Csv(reader) => reader.read(),
+            Format::Json(reader) => {
+                (reader.read()).map(|it| it.map(|(line, json)| (line, (json, None))))
+            }
+            Format::Csv(reader) => (reader.read()).map(|it| it.map(|line| (line, reader.event()))),
             Format::Parquet(reader, _) => match reader.read() {
-                Ok(json) => Ok(json.map(|it| (self.records + 1, it))),
+                Ok(json) => Ok(json.map(|it| (self.records + 1, (it, None)))),
                 Err(reason) => Err(FormatError::File(self.records + 1, reason)),
             },
         };
         self.records += 1;
         let found = found.map_err(|trouble| trouble.in_file(&self.label))?;
-        Ok(found.map(|(line, json)| Record {
+        Ok(found.map(|(line, (json, cells))| Record {
             line,
             number: self.records,
             json,
+            cells,
         }))
     }
 
@@ -191,8 +200,8 @@ impl RecordReader {
             return file.stream_position().unwrap_or(0);
         }
         match &self.format {
-            Format::Json(reader) => reader.bytes_read,
-            Format::Csv(reader) => reader.bytes_read(),
+            Format::Json(reader) => reader.buffer.bytes_read,
+            Format::Csv(reader) => reader.buffer.bytes_read,
             Format::Parquet(reader, size) => {
                 (*size as f64 * (self.records as f64 / reader.rows().max(1) as f64).min(1.0)) as u64
             }

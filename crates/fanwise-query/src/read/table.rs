@@ -1,76 +1,51 @@
-//! Reads CSV rows as JSON objects.
+//! Reads CSV rows as events.
 
-use super::cell::{Numbers, write_cell};
-use super::dialect::{self, filled};
-use super::{Columns, FormatError, RECORD_BYTES, Source, too_long};
-use csv::ByteRecord;
-use fanwise_sql::{Text, same_name, write_json_string};
-use std::collections::{HashSet, VecDeque};
-use std::io::{self, BufRead, BufReader, Cursor, Read};
+use super::buffer::Buffer;
+use super::cell::{CellError, Numbers, read_cell, write_cell};
+use super::dialect;
+use super::row::{End, Row};
+use super::{Columns, FormatError, RECORD_BYTES, Selection, Source, too_long};
+use fanwise_sql::{Cells, Text, same_name, write_json_string};
+use std::collections::HashSet;
+use std::io::{BufRead, BufReader, Cursor, Read};
 
 const SAMPLE_LINES: usize = 100;
 
 pub(super) struct CsvReader {
-    reader: csv::Reader<LineTracker>,
+    pub buffer: Buffer,
+    /// The line that the unread bytes start on.
+    line: u64,
+    after_carriage_return: bool,
     separator: u8,
     numbers: Numbers,
-    header: ByteRecord,
-    /// Each column's name as JSON, with its colon; empty for a column that has none.
-    names: Vec<Vec<u8>>,
-    /// For each column, whether its cells stay as they are written.
-    is_text: Vec<bool>,
-    row: ByteRecord,
+    header: Vec<Vec<u8>>,
+    /// The cells up to the last that the header names.
+    width: usize,
+    /// The columns to read.
+    columns: Vec<Column>,
+    /// It lies in the bytes that were consumed last.
+    row: Row,
+    /// The event, unless it is wanted as JSON.
+    cells: Option<Cells>,
     json: Vec<u8>,
 }
 
-/// Keeps the bytes that the parser has taken but not yet given back as a row. The parser alone would miscount lines,
-/// and would let an open quote swallow the rest of the file.
-struct LineTracker {
-    source: Source,
-    pending: VecDeque<u8>,
-    passed: u64,
-    line: u64,
-    last: u8,
+struct Column {
+    in_row: usize,
+    /// Its place among the columns that have a name.
+    in_event: usize,
+    name: Text,
+    /// Whether its cells stay as they are written.
+    is_text: bool,
 }
 
-impl Read for LineTracker {
-    fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
-        if self.pending.len() > RECORD_BYTES {
-            return Err(io::Error::other(format!(
-                "line {}: {}; is a quote left open?",
-                self.line,
-                too_long()
-            )));
+fn at_line(error: CellError, line: u64) -> FormatError {
+    match error {
+        CellError::NotUtf8 => {
+            FormatError::Line(line, "the text is not UTF-8; save the file as UTF-8".into())
         }
-        let count = self.source.read(buffer)?;
-        self.pending.extend(&buffer[..count]);
-        Ok(count)
+        CellError::Ambiguous(reason) => FormatError::File(line, reason),
     }
-}
-
-impl LineTracker {
-    /// Passes the row that ends at byte `end`. Gives its first line, and whether it ends inside quotes.
-    fn pass_row(&mut self, end: u64, separator: u8) -> (u64, bool) {
-        let (mut first_line, mut in_quotes, mut may_open) = (None, false, true);
-        for byte in self.pending.drain(..(end - self.passed) as usize) {
-            let is_line_end = byte == b'\r' || byte == b'\n';
-            if !is_line_end {
-                first_line.get_or_insert(self.line);
-            }
-            self.line += u64::from(is_line_end && (self.last, byte) != (b'\r', b'\n'));
-            let toggles = byte == b'"' && (in_quotes || may_open);
-            in_quotes ^= toggles;
-            (self.last, may_open) = (byte, toggles || is_line_end || byte == separator);
-        }
-        self.passed = end;
-        (first_line.unwrap_or(self.line), in_quotes)
-    }
-}
-
-fn text(cell: &[u8], line: u64) -> Result<&str, FormatError> {
-    str::from_utf8(cell).map_err(|_| {
-        FormatError::Line(line, "the text is not UTF-8; save the file as UTF-8".into())
-    })
 }
 
 impl CsvReader {
@@ -89,63 +64,92 @@ impl CsvReader {
             .map(<[u8]>::len)
             .sum();
         let dialect = dialect::detect(&sample[..lines], columns.decimal);
-        let source = Box::new(Cursor::new(sample).chain(source));
-        let tracker = LineTracker {
-            source,
-            pending: VecDeque::new(),
-            passed: 0,
-            line: 1,
-            last: 0,
-        };
         let mut reader = CsvReader {
-            reader: dialect::builder(dialect.separator).from_reader(tracker),
+            buffer: Buffer::new(Box::new(Cursor::new(sample).chain(source))),
+            line: 1,
+            after_carriage_return: false,
             separator: dialect.separator,
             numbers: dialect.numbers,
-            header: ByteRecord::new(),
-            names: Vec::new(),
-            is_text: Vec::new(),
-            row: ByteRecord::new(),
+            header: Vec::new(),
+            width: 0,
+            columns: Vec::new(),
+            row: Row::default(),
+            cells: None,
             json: Vec::new(),
         };
         for _ in 0..dialect.title_rows {
             reader.next_row()?;
         }
         if let Some(line) = reader.next_row()? {
-            reader.take_header(line, &columns.text)?;
+            reader.take_header(line, columns)?;
         }
         Ok(reader)
     }
 
-    pub fn bytes_read(&self) -> u64 {
-        self.reader.position().byte()
-    }
-
     /// Moves to the next row that is not empty, and gives its line.
+    #[inline]
     fn next_row(&mut self) -> Result<Option<u64>, FormatError> {
-        while self
-            .reader
-            .read_byte_record(&mut self.row)
-            .map_err(io::Error::from)?
-        {
-            let end = self.reader.position().byte();
-            match self.reader.get_mut().pass_row(end, self.separator) {
-                (line, true) => {
-                    return Err(FormatError::File(
-                        line,
-                        "a quote is opened and never closed".into(),
-                    ));
+        loop {
+            match self.buffer.unread().first().copied() {
+                Some(byte @ (b'\r' | b'\n')) => {
+                    self.line += u64::from(byte == b'\r' || !self.after_carriage_return);
+                    self.after_carriage_return = byte == b'\r';
+                    self.buffer.consume(1);
                 }
-                (line, false) if filled(&self.row) > 0 => return Ok(Some(line)),
-                _ => {}
+                Some(_) => {
+                    let line = self.line;
+                    self.split_row()?;
+                    let bytes = self.buffer.consumed(self.row.length);
+                    if !self.row.is_blank(bytes) {
+                        return Ok(Some(line));
+                    }
+                }
+                None if self.buffer.fill()? => {}
+                None => return Ok(None),
             }
         }
-        Ok(None)
     }
 
-    fn take_header(&mut self, line: u64, text_columns: &[Text]) -> Result<(), FormatError> {
-        let mut seen = HashSet::new();
-        for cell in &self.row {
-            let (name, mut json) = (text(cell, line)?, Vec::new());
+    #[inline]
+    fn split_row(&mut self) -> Result<(), FormatError> {
+        loop {
+            let end = self.row.split(self.buffer.unread(), self.separator);
+            let fault = match end {
+                End::Line => break,
+                _ if self.row.length > RECORD_BYTES => {
+                    format!("{}; is a quote left open?", too_long())
+                }
+                _ if self.fill_further()? => continue,
+                End::Bytes => break,
+                End::OpenQuote => "a quote is opened and never closed".into(),
+            };
+            return Err(FormatError::File(self.line, fault));
+        }
+        self.buffer.consume(self.row.length);
+        self.line += self.row.line_ends;
+        self.after_carriage_return = false;
+        Ok(())
+    }
+
+    /// Reads until the row may have ended, so that a long one from a pipe is not split again for each small read.
+    fn fill_further(&mut self) -> Result<bool, FormatError> {
+        let mut seen = self.row.length;
+        while seen <= RECORD_BYTES && self.buffer.fill()? {
+            let new = &self.buffer.unread()[seen..];
+            seen += new.len();
+            if memchr::memchr2(b'\n', b'\r', new).is_some() {
+                break;
+            }
+        }
+        Ok(seen > self.row.length)
+    }
+
+    fn take_header(&mut self, line: u64, columns: &Columns) -> Result<(), FormatError> {
+        let bytes = self.buffer.consumed(self.row.length);
+        self.header = self.row.cells(bytes).map(Vec::from).collect();
+        let (mut seen, mut names) = (HashSet::new(), Vec::new());
+        for (in_row, cell) in self.header.iter().enumerate() {
+            let name = str::from_utf8(cell).map_err(|_| at_line(CellError::NotUtf8, line))?;
             if dialect::is_data(name)
                 || name.contains(|c: char| c.is_control() && !c.is_whitespace())
             {
@@ -155,65 +159,90 @@ impl CsvReader {
                     format!("expected a CSV header row with the columns' names, found {shown:?}"),
                 ));
             }
-            if !name.is_empty() {
-                if !seen.insert(name.to_lowercase()) {
-                    return Err(FormatError::File(
-                        line,
-                        format!("two columns are named {name:?}"),
-                    ));
-                }
-                write_json_string(name, &mut json);
-                json.push(b':');
+            if name.is_empty() {
+                continue;
             }
-            self.names.push(json);
-            self.is_text
-                .push(text_columns.iter().any(|column| same_name(column, name)));
+            if !seen.insert(name.to_lowercase()) {
+                return Err(FormatError::File(
+                    line,
+                    format!("two columns are named {name:?}"),
+                ));
+            }
+            let is_among = |names: &[Text]| names.iter().any(|it| same_name(it, name));
+            if !matches!(&columns.selection, Some(Selection::Only(wanted)) if !is_among(wanted)) {
+                self.columns.push(Column {
+                    in_row,
+                    in_event: names.len(),
+                    name: name.into(),
+                    is_text: is_among(&columns.text),
+                });
+            }
+            names.push(name.into());
+            self.width = in_row + 1;
         }
-        self.header = self.row.clone();
+        let cells = columns.selection.is_some().then(|| Cells::new(names));
+        self.cells = (cells.transpose()).map_err(|reason| FormatError::File(line, reason))?;
         Ok(())
     }
 
-    pub fn read(&mut self) -> Result<Option<(u64, &[u8])>, FormatError> {
+    /// Gives the next row's line. The event is then in [`CsvReader::event`].
+    #[inline(never)]
+    pub fn read(&mut self) -> Result<Option<u64>, FormatError> {
         let line = loop {
             match self.next_row()? {
                 None => return Ok(None),
                 // Files that were joined end to end repeat the header.
-                Some(_) if self.row == self.header && self.names.len() > 1 => {}
+                Some(_) if self.is_at_header() => {}
                 Some(line) => break line,
             }
         };
-        let named = self
-            .names
-            .iter()
-            .rposition(|name| !name.is_empty())
-            .map_or(0, |last| last + 1);
-        if self.row.len() < named || self.row.iter().skip(named).any(|cell| !cell.is_empty()) {
+        let (row, width) = (&self.row, self.width);
+        let bytes = self.buffer.consumed(row.length);
+        if row.len() < width || (width..row.len()).any(|at| !row.cell(bytes, at).is_empty()) {
             return Err(FormatError::Line(
                 line,
                 format!(
-                    "the row has {} cells, but the header names {named}",
-                    self.row.len()
+                    "the row has {} cells, but the header names {width}",
+                    row.len()
                 ),
             ));
         }
         self.json.clear();
-        for ((name, is_text), cell) in self
-            .names
-            .iter()
-            .zip(&self.is_text)
-            .zip(&self.row)
-            .filter(|((name, _), _)| !name.is_empty())
-        {
-            self.json
-                .push(if self.json.is_empty() { b'{' } else { b',' });
-            self.json.extend_from_slice(name);
-            match text(cell, line)? {
-                cell if *is_text && !cell.is_empty() => write_json_string(cell, &mut self.json),
-                cell => write_cell(cell, self.numbers, &mut self.json)
-                    .map_err(|reason| FormatError::File(line, reason))?,
+        for column in &self.columns {
+            let cell = row.cell(bytes, column.in_row);
+            let numbers = (!column.is_text).then_some(self.numbers);
+            match &mut self.cells {
+                Some(cells) => {
+                    let value = &mut cells.values_mut()[column.in_event];
+                    read_cell(&cell, numbers, value)
+                }
+                None => {
+                    self.json
+                        .push(if column.in_event == 0 { b'{' } else { b',' });
+                    write_json_string(&column.name, &mut self.json);
+                    self.json.push(b':');
+                    write_cell(&cell, numbers, &mut self.json)
+                }
             }
+            .map_err(|error| at_line(error, line))?;
         }
-        self.json.push(b'}');
-        Ok(Some((line, &self.json)))
+        if self.cells.is_none() {
+            self.json.push(b'}');
+        }
+        Ok(Some(line))
+    }
+
+    #[inline]
+    fn is_at_header(&self) -> bool {
+        let bytes = self.buffer.consumed(self.row.length);
+        let is_name = |column: usize| *self.row.cell(bytes, column) == *self.header[column];
+        self.header.len() > 1
+            && self.header.len() == self.row.len()
+            && (0..self.row.len()).all(is_name)
+    }
+
+    /// The last row, as JSON or else as cells.
+    pub fn event(&self) -> (&[u8], Option<&Cells>) {
+        (&self.json, self.cells.as_ref())
     }
 }

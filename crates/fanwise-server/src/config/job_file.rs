@@ -22,6 +22,7 @@ pub fn read(path: &Path) -> Result<Source> {
     }
     for file in attachments.references {
         let columns = fanwise_query::Columns {
+            selection: None,
             decimal: None,
             text: source.text_columns(&file).unwrap_or_default(),
         };

@@ -166,6 +166,17 @@ impl Function {
             Len => Ok(Value::BigInt(
                 string(0).trim_end_matches(' ').chars().count() as i64,
             )),
+            Lower | Upper
+                if let text = string(0)
+                    && text.is_ascii() =>
+            {
+                let mut text = crate::Text::new(text);
+                match self {
+                    Lower => text.make_ascii_lowercase(),
+                    _ => text.make_ascii_uppercase(),
+                }
+                Ok(Value::Text(text))
+            }
             Lower => Ok(Value::Text(crate::Text::from_str_to_lowercase(&string(0)))),
             Upper => Ok(Value::Text(crate::Text::from_str_to_uppercase(&string(0)))),
             Trim => Ok(string(0).trim().into()),

@@ -25,6 +25,15 @@ pub(super) fn matches(mut text: &str, mut pattern: &str) -> bool {
         let mut from = from.chars();
         from.next();
         (text, pattern) = (from.as_str(), after_percent);
+        // What follows the `%` can only match where its first letter stands.
+        if let [letter, ..] = pattern.as_bytes()
+            && letter.is_ascii_alphanumeric()
+        {
+            let Some(at) = text.bytes().position(|byte| byte == *letter) else {
+                return false;
+            };
+            text = &text[at..];
+        }
         retry = Some((text, pattern));
     }
 }

@@ -134,11 +134,16 @@ impl Comparison {
 /// Replaces the contents of `out` with the values of `exprs`.
 #[inline]
 pub(crate) fn eval_all(exprs: &[Expr], frame: Frame, out: &mut Vec<Value>) -> Result {
-    out.resize(exprs.len(), Value::Null);
+    if out.len() != exprs.len() {
+        out.resize(exprs.len(), Value::Null);
+    }
     for (expr, slot) in exprs.iter().zip(out) {
-        match (expr.get(frame)?, slot) {
-            (Cow::Borrowed(Value::Text(text)), Value::Text(kept)) => kept.clone_from(text),
-            (value, slot) => *slot = value.into_owned(),
+        match &expr.op {
+            Op::Slot(at) => slot.clone_from(&frame.values[*at]),
+            _ => match expr.get(frame)? {
+                Cow::Borrowed(value) => slot.clone_from(value),
+                Cow::Owned(value) => *slot = value,
+            },
         }
     }
     Ok(())
@@ -286,6 +291,13 @@ impl Expr {
                 (None, Value::Record(spread)) => {
                     record.arrival = record.arrival.take().or_else(|| spread.arrival.clone());
                     let earlier = record.names.len();
+                    record.names.reserve(spread.names.len() + names.len());
+                    record.values.reserve(spread.names.len() + names.len());
+                    if earlier == 0 {
+                        record.names.extend_from_slice(&spread.names);
+                        record.values.extend_from_slice(&spread.values);
+                        continue;
+                    }
                     for (name, value) in spread.fields() {
                         if !record.names[..earlier]
                             .iter()

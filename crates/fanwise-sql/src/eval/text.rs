@@ -29,6 +29,12 @@ pub(super) fn joined(
 
 /// Splits after `count` characters, or at the end.
 pub(super) fn split(text: &str, count: usize) -> (&str, &str) {
+    if let Some(halves) = text
+        .split_at_checked(count)
+        .filter(|(head, _)| head.is_ascii())
+    {
+        return halves;
+    }
     text.split_at(
         text.char_indices()
             .nth(count)

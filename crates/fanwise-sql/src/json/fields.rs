@@ -14,13 +14,42 @@ pub(crate) struct FieldReader {
     shape: Vec<Field>,
     /// The slots that `shape` does not fill; none while `shape` is unchecked.
     absent: Option<Vec<usize>>,
+    /// For each slot, the array or record from two events ago. Operators still share the last event's.
+    older: Vec<Value>,
 }
 
 struct Field {
-    /// The name as written, with its quotes and colon.
+    /// All that is written between the value before and this field's value: the comma, the name and the colon.
     written: Text,
+    /// The first sixteen bytes of that, and a mask of those that it has, for comparing them at once.
+    start: (u128, u128),
     name: Text,
     slot: Option<usize>,
+}
+
+impl Field {
+    fn new(written: &str, name: Text, slot: Option<usize>) -> Self {
+        let (mut bytes, mut mask) = ([0; 16], [0; 16]);
+        for (at, byte) in written.bytes().take(16).enumerate() {
+            (bytes[at], mask[at]) = (byte, u8::MAX);
+        }
+        Field {
+            written: written.into(),
+            start: (u128::from_le_bytes(bytes), u128::from_le_bytes(mask)),
+            name,
+            slot,
+        }
+    }
+
+    #[inline(always)]
+    fn begins(&self, rest: &[u8]) -> bool {
+        match rest.first_chunk() {
+            Some(chunk) if self.written.len() <= 16 => {
+                u128::from_le_bytes(*chunk) & self.start.1 == self.start.0
+            }
+            _ => rest.starts_with(self.written.as_bytes()),
+        }
+    }
 }
 
 impl FieldReader {
@@ -32,22 +61,44 @@ impl FieldReader {
             slots,
             shape: Vec::new(),
             absent: None,
+            older: Vec::new(),
         }
     }
 
-    /// Overwrites each wanted slot of `row`, reusing the memory of a string that is there.
+    /// Overwrites each wanted slot of `row`, reusing the memory of earlier values.
     pub fn read(&mut self, json: &[u8], row: &mut [Value]) -> Result<(), String> {
         let mut scanner = Scanner::new(json)?;
         scanner.expect_object()?;
         let mut count = 0;
-        let mut more = !scanner.eat(b'}');
-        while more {
-            match self.next_slot(&mut scanner, count)? {
-                Some(slot) => read_into(&mut scanner, &mut row[slot])?,
+        loop {
+            let slot = match self.shape.get(count) {
+                Some(field) if field.begins(scanner.rest()) => {
+                    scanner.at += field.written.len();
+                    field.slot
+                }
+                _ => {
+                    let start = scanner.at;
+                    let more = match count {
+                        0 => !scanner.eat(b'}'),
+                        _ => scanner.more(b'}')?,
+                    };
+                    if !more {
+                        break;
+                    }
+                    self.learn_field(&mut scanner, start, count)?
+                }
+            };
+            match slot {
+                Some(slot) => {
+                    if let Value::Array(_) | Value::Record(_) = row[slot] {
+                        self.older.resize(row.len(), Value::Null);
+                        std::mem::swap(&mut row[slot], &mut self.older[slot]);
+                    }
+                    scanner.read(&mut row[slot], 1)?
+                }
                 None => scanner.skip(1)?,
             }
             count += 1;
-            more = scanner.more(b'}')?;
         }
         scanner.end()?;
         if count < self.shape.len() || self.absent.is_none() {
@@ -59,26 +110,19 @@ impl FieldReader {
         Ok(())
     }
 
-    #[inline]
-    fn next_slot(&mut self, scanner: &mut Scanner, index: usize) -> Scan<Option<usize>> {
-        match self.shape.get(index) {
-            Some(field) if scanner.rest().starts_with(field.written.as_bytes()) => {
-                scanner.at += field.written.len();
-                Ok(field.slot)
-            }
-            _ => self.learn_field(scanner, index),
-        }
-    }
-
-    fn learn_field(&mut self, scanner: &mut Scanner, index: usize) -> Scan<Option<usize>> {
-        let start = scanner.at;
-        let name = Text::new(scanner.name()?);
+    /// Reads the name of a field whose text began at `start`, and gives its slot.
+    #[inline(never)]
+    fn learn_field(
+        &mut self,
+        scanner: &mut Scanner,
+        start: usize,
+        index: usize,
+    ) -> Scan<Option<usize>> {
+        let mut name = Text::default();
+        scanner.name(&mut name)?;
+        scanner.peek();
         let slot = self.slots.get(&folded(&name).collect::<Text>()).copied();
-        let field = Field {
-            written: scanner.text[start..scanner.at].into(),
-            name,
-            slot,
-        };
+        let field = Field::new(&scanner.text[start..scanner.at], name, slot);
         self.absent = None;
         match self.shape.get_mut(index) {
             Some(known) => *known = field,
@@ -105,17 +149,4 @@ impl FieldReader {
         );
         Ok(())
     }
-}
-
-#[inline]
-fn read_into(scanner: &mut Scanner, slot: &mut Value) -> Scan {
-    match slot {
-        Value::Text(text) if scanner.peek() == Some(b'"') => {
-            text.clear();
-            text.push_str(&scanner.string()?);
-        }
-        _ if matches!(scanner.peek(), Some(b'-' | b'0'..=b'9')) => *slot = scanner.number()?,
-        _ => *slot = scanner.value(1)?,
-    }
-    Ok(())
 }

@@ -3,9 +3,10 @@
 
 mod fields;
 mod read;
+mod skip;
 mod write;
 
+pub use fanwise_json::write_string as write_json_string;
 pub(crate) use fields::FieldReader;
-pub(crate) use read::{check_names, read_record, read_value};
-pub use write::write_json_string;
+pub(crate) use read::{check_names, read_record, read_record_into, read_value};
 pub(crate) use write::write_object;

@@ -1,10 +1,11 @@
 //! A strict JSON scanner that reads or skips one value at a time.
 
+use super::skip;
 use crate::error::shorten;
-use crate::float::read_float;
 use crate::limits::NESTING;
-use crate::value::{Record, Text, Value, folded};
-use std::borrow::Cow;
+use crate::value::{Record, Text, Value, folded, overwrite};
+use fanwise_json::plain_end;
+use std::sync::Arc;
 
 /// Why the text is unusable. A thin pointer keeps the scanner's results in registers.
 pub(super) struct Invalid(Box<Reason>);
@@ -25,42 +26,29 @@ impl From<Invalid> for String {
 }
 
 pub(crate) fn read_value(json: &[u8]) -> Result<Value, String> {
-    let mut scanner = Scanner::new(json)?;
-    let value = scanner.value(0)?;
+    let (mut scanner, mut value) = (Scanner::new(json)?, Value::Null);
+    scanner.read(&mut value, 0)?;
     scanner.end()?;
     Ok(value)
 }
 
 pub(crate) fn read_record(json: &[u8]) -> Result<Value, String> {
-    Scanner::new(json)?.expect_object()?;
-    read_value(json)
+    let mut record = Value::Null;
+    read_record_into(json, &mut record).map(|()| record)
+}
+
+/// Reuses the memory of what `record` holds, as [`Scanner::read`] does.
+pub(crate) fn read_record_into(json: &[u8], record: &mut Value) -> Result<(), String> {
+    let mut scanner = Scanner::new(json)?;
+    scanner.expect_object()?;
+    scanner.at -= 1;
+    scanner.read(record, 0)?;
+    Ok(scanner.end()?)
 }
 
 /// Refuses a record that the reader would refuse for its names.
 pub(crate) fn check_names(record: &Record) -> Result<(), String> {
     Ok(check_distinct(record.names.iter())?)
-}
-
-/// How many leading bytes need no escape in a string. Looks at eight at a time.
-#[inline]
-pub(super) fn plain_length(bytes: &[u8]) -> usize {
-    const ONES: u64 = u64::MAX / 255;
-    let below = |word: u64, limit: u64| word.wrapping_sub(ONES * limit) & !word;
-    let (words, tail) = bytes.as_chunks::<8>();
-    for (index, word) in words.iter().enumerate() {
-        let word = u64::from_le_bytes(*word);
-        let quote = below(word ^ (ONES * u64::from(b'"')), 1);
-        let backslash = below(word ^ (ONES * u64::from(b'\\')), 1);
-        let special = (quote | backslash | below(word, 0x20)) & (ONES << 7);
-        if special != 0 {
-            return index * 8 + special.trailing_zeros() as usize / 8;
-        }
-    }
-    words.len() * 8
-        + tail
-            .iter()
-            .take_while(|&&b| b != b'"' && b != b'\\' && b >= 0x20)
-            .count()
 }
 
 /// Refuses names that are the same in some case, since a query could not tell them apart.
@@ -104,15 +92,13 @@ pub(super) struct Scanner<'a> {
 }
 
 impl<'a> Scanner<'a> {
+    #[inline]
     pub fn new(json: &'a [u8]) -> Scan<Self> {
         let json = json.strip_prefix("\u{feff}".as_bytes()).unwrap_or(json);
-        match simdutf8::compat::from_utf8(json) {
-            Ok(text) => Ok(Scanner { text, at: 0 }),
-            Err(error) => Err(Invalid::new(format!(
-                "invalid UTF-8 at byte {}",
-                error.valid_up_to() + 1
-            ))),
-        }
+        let text = simdutf8::basic::from_utf8(json).or_else(|_| str::from_utf8(json));
+        text.map(|text| Scanner { text, at: 0 }).map_err(|error| {
+            Invalid::new(format!("invalid UTF-8 at byte {}", error.valid_up_to() + 1))
+        })
     }
 
     #[inline]
@@ -128,9 +114,7 @@ impl<'a> Scanner<'a> {
     /// The next byte that is not white space.
     #[inline]
     pub fn peek(&mut self) -> Option<u8> {
-        while let Some(b' ' | b'\t' | b'\r' | b'\n') = self.byte() {
-            self.at += 1;
-        }
+        self.at = skip::spaces(self.text.as_bytes(), self.at);
         self.byte()
     }
 
@@ -171,6 +155,7 @@ impl<'a> Scanner<'a> {
         refusal
     }
 
+    #[inline]
     pub fn expect_object(&mut self) -> Scan {
         if self.eat(b'{') {
             Ok(())
@@ -179,6 +164,7 @@ impl<'a> Scanner<'a> {
         }
     }
 
+    #[inline]
     pub fn end(&mut self) -> Scan {
         self.peek()
             .map_or(Ok(()), |_| Err(self.unwanted("nothing more")))
@@ -200,39 +186,46 @@ impl<'a> Scanner<'a> {
         }
     }
 
-    /// A field's name and the colon after it.
-    pub fn name(&mut self) -> Scan<Cow<'a, str>> {
+    /// Reads a field's name into `name`, and the colon after it. Says whether that changed `name`.
+    #[inline(always)]
+    pub fn name(&mut self, name: &mut Text) -> Scan<bool> {
         if self.peek() != Some(b'"') {
             return Err(self.expected("a name in double quotes"));
         }
-        let name = self.string()?;
+        self.at += 1;
+        let plain = self.plain();
+        let is_new = self.byte() != Some(b'"') || plain != name.as_str();
+        match is_new {
+            true => self.finish_string(plain, name)?,
+            false => self.at += 1,
+        }
         if self.eat(b':') {
-            Ok(name)
+            Ok(is_new)
         } else {
             Err(self.expected("':'"))
         }
     }
 
-    /// The string whose opening quote is next.
-    #[inline(always)]
-    pub fn string(&mut self) -> Scan<Cow<'a, str>> {
-        self.at += 1;
-        let plain = self.plain();
-        if self.byte() != Some(b'"') {
-            return self.escaped_string(plain.to_owned()).map(Cow::Owned);
-        }
-        self.at += 1;
-        Ok(Cow::Borrowed(plain))
-    }
-
     #[inline(always)]
     fn plain(&mut self) -> &'a str {
         let start = self.at;
-        self.at += plain_length(self.rest());
+        self.at = plain_end(self.text.as_bytes(), start);
         &self.text[start..self.at]
     }
 
-    fn escaped_string(&mut self, mut text: String) -> Scan<String> {
+    /// Makes `text` the string that starts with `plain`, which was just passed.
+    #[inline(always)]
+    fn finish_string(&mut self, plain: &str, text: &mut Text) -> Scan {
+        overwrite(text, plain);
+        if self.byte() != Some(b'"') {
+            self.unescape(text)?;
+        }
+        self.at += 1;
+        Ok(())
+    }
+
+    /// Appends the rest of a string, up to its closing quote.
+    fn unescape(&mut self, text: &mut Text) -> Scan {
         while self.byte() == Some(b'\\') {
             self.at += 1;
             let simple = b"\"\\/bfnrt"
@@ -254,8 +247,7 @@ impl<'a> Scanner<'a> {
         if self.byte() != Some(b'"') {
             return Err(self.expected("a closing quote"));
         }
-        self.at += 1;
-        Ok(text)
+        Ok(())
     }
 
     fn code_unit(&mut self) -> Scan<u16> {
@@ -288,15 +280,6 @@ impl<'a> Scanner<'a> {
         }
     }
 
-    #[inline(always)]
-    pub fn number(&mut self) -> Scan<Value> {
-        let start = self.at;
-        match self.short_integer()? {
-            Some(integer) => Ok(Value::BigInt(integer)),
-            None => self.long_number(start),
-        }
-    }
-
     /// Passes a number's sign and whole part, and gives them if they are all of it and surely fit a bigint.
     #[inline(always)]
     fn short_integer(&mut self) -> Scan<Option<i64>> {
@@ -315,51 +298,24 @@ impl<'a> Scanner<'a> {
         Ok(Some(if negative { -magnitude } else { magnitude }))
     }
 
-    fn fraction(&mut self) -> Scan {
+    /// The number that began at `start`, of which the whole part has been passed.
+    fn long_number(&mut self, start: usize) -> Scan<Value> {
         if self.byte() == Some(b'.') {
             self.at += 1;
             self.digits()?;
         }
-        Ok(())
-    }
-
-    /// The number that began at `start`, of which the whole part has been passed.
-    fn long_number(&mut self, start: usize) -> Scan<Value> {
-        let whole_end = self.at;
-        self.fraction()?;
         if let Some(b'e' | b'E') = self.byte() {
             self.at += 1;
             self.at += usize::from(matches!(self.byte(), Some(b'+' | b'-')));
             self.digits()?;
         }
         let text = &self.text[start..self.at];
-        if self.at == whole_end
-            && let Ok(integer) = text.parse()
-        {
-            return Ok(Value::BigInt(integer));
-        }
-        read_float(text).ok_or_else(|| {
+        Value::from_json_number(text).ok_or_else(|| {
             Invalid::new(format!(
                 "the number {} is too large for a float",
                 shorten(text)
             ))
         })
-    }
-
-    /// Converts only a number that could be too large.
-    fn skip_number(&mut self) -> Scan {
-        let start = self.at;
-        if self.short_integer()?.is_some() {
-            return Ok(());
-        }
-        let whole_end = self.at;
-        self.fraction()?;
-        if whole_end - start > f64::MAX_10_EXP as usize || matches!(self.byte(), Some(b'e' | b'E'))
-        {
-            self.at = whole_end;
-            self.long_number(start)?;
-        }
-        Ok(())
     }
 
     fn word(&mut self) -> Scan<Value> {
@@ -373,68 +329,129 @@ impl<'a> Scanner<'a> {
         Ok(value)
     }
 
-    /// Calls `item` for each item of the array or object whose opening bracket is next.
-    fn items(&mut self, close: u8, depth: usize, mut item: impl FnMut(&mut Self) -> Scan) -> Scan {
+    /// Passes the opening bracket that is next, and says whether an item follows.
+    #[inline]
+    fn open(&mut self, close: u8, depth: usize) -> Scan<bool> {
         if depth >= NESTING {
             return Err(Invalid::new(format!(
                 "the JSON is nested more than {NESTING} levels deep"
             )));
         }
         self.at += 1;
-        let mut more = !self.eat(close);
-        while more {
-            item(self)?;
-            more = self.more(close)?;
+        Ok(!self.eat(close))
+    }
+
+    /// Overwrites `value` with the next one, reusing its memory where nothing else shares it. Events of one input are
+    /// much alike, so reading each over an earlier one seldom allocates.
+    #[inline(always)]
+    pub fn read(&mut self, value: &mut Value, depth: usize) -> Scan {
+        match self.peek() {
+            Some(b'"') => {
+                self.at += 1;
+                let plain = self.plain();
+                if !matches!(value, Value::Text(_)) {
+                    *value = Value::Text(Text::default());
+                }
+                if let Value::Text(text) = value {
+                    self.finish_string(plain, text)?;
+                }
+            }
+            Some(b'-' | b'0'..=b'9') => {
+                let start = self.at;
+                match self.short_integer()? {
+                    Some(integer) => value.set_integer(integer),
+                    None => *value = self.long_number(start)?,
+                }
+            }
+            _ => self.read_other(value, depth)?,
         }
         Ok(())
     }
 
-    #[inline]
-    pub fn value(&mut self, depth: usize) -> Scan<Value> {
-        match self.peek() {
-            Some(b'"') => Ok(Value::Text(Text::new(self.string()?))),
-            Some(b'-' | b'0'..=b'9') => self.number(),
-            Some(b'{') => self.record(depth),
-            Some(b'[') => self.array(depth),
-            _ => self.word(),
-        }
-    }
-
-    fn record(&mut self, depth: usize) -> Scan<Value> {
-        const TYPICAL: usize = 8;
-        let mut record = Record {
-            names: Vec::with_capacity(TYPICAL),
-            values: Vec::with_capacity(TYPICAL),
-            arrival: None,
+    /// A value that fails halfway is dropped, since its names may be unchecked.
+    fn read_other(&mut self, value: &mut Value, depth: usize) -> Scan {
+        *value = match (self.byte(), std::mem::take(value)) {
+            (Some(b'{'), Value::Record(old)) => Value::Record(self.record(old, depth)?),
+            (Some(b'{'), _) => Value::Record(self.record(Arc::default(), depth)?),
+            (Some(b'['), Value::Array(old)) => Value::Array(self.array(old, depth)?),
+            (Some(b'['), _) => Value::Array(self.array(Arc::default(), depth)?),
+            _ => self.word()?,
         };
-        self.items(b'}', depth, |scanner| {
-            record.names.push(Text::new(scanner.name()?));
-            scanner
-                .value(depth + 1)
-                .map(|value| record.values.push(value))
-        })?;
-        check_distinct(record.names.iter())?;
-        Ok(record.into())
+        Ok(())
     }
 
-    fn array(&mut self, depth: usize) -> Scan<Value> {
-        let mut items = Vec::new();
-        self.items(b']', depth, |scanner| {
-            scanner.value(depth + 1).map(|item| items.push(item))
-        })?;
-        Ok(items.into())
+    fn record(&mut self, mut shared: Arc<Record>, depth: usize) -> Scan<Arc<Record>> {
+        let Record {
+            names,
+            values,
+            arrival,
+        } = unshare(&mut shared);
+        let (mut more, mut count, mut has_new_names) = (self.open(b'}', depth)?, 0, false);
+        while more {
+            if count == names.len() {
+                names.push(Text::default());
+                values.push(Value::Null);
+                has_new_names = true;
+            }
+            has_new_names |= self.name(&mut names[count])?;
+            self.read(&mut values[count], depth + 1)?;
+            count += 1;
+            more = self.more(b'}')?;
+        }
+        cut(names, count);
+        cut(values, count);
+        *arrival = None;
+        if has_new_names {
+            check_distinct(names.iter())?;
+        }
+        Ok(shared)
+    }
+
+    fn array(&mut self, mut shared: Arc<Vec<Value>>, depth: usize) -> Scan<Arc<Vec<Value>>> {
+        let items = unshare(&mut shared);
+        let (mut more, mut count) = (self.open(b']', depth)?, 0);
+        while more {
+            if count == items.len() {
+                items.push(Value::Null);
+            }
+            self.read(&mut items[count], depth + 1)?;
+            count += 1;
+            more = self.more(b']')?;
+        }
+        cut(items, count);
+        Ok(shared)
     }
 
     /// Checks a value without building it.
+    #[inline(always)]
     pub fn skip(&mut self, depth: usize) -> Scan {
-        match self.peek() {
-            Some(b'"') => self.string().map(drop),
-            Some(b'-' | b'0'..=b'9') => self.skip_number(),
-            Some(b'{') => self.items(b'}', depth, |scanner| {
-                scanner.name().and_then(|_| scanner.skip(depth + 1))
-            }),
-            Some(b'[') => self.items(b']', depth, |scanner| scanner.skip(depth + 1)),
-            _ => self.word().map(drop),
+        match skip::value(self.text.as_bytes(), self.at, depth) {
+            Some(end) => self.at = end,
+            None => self.find_flaw(depth)?,
         }
+        Ok(())
+    }
+
+    #[cold]
+    fn find_flaw(&mut self, depth: usize) -> Scan {
+        self.read(&mut Value::Null, depth)
+    }
+}
+
+/// The value to overwrite: the old one, or an empty one if others still use that.
+#[inline]
+fn unshare<T: Clone + Default>(shared: &mut Arc<T>) -> &mut T {
+    if Arc::strong_count(shared) > 1 {
+        *shared = Arc::default();
+    }
+    Arc::make_mut(shared)
+}
+
+/// Also gives back the room of a much longer predecessor, since a window may keep the value for long.
+#[inline]
+fn cut<T>(items: &mut Vec<T>, count: usize) {
+    items.truncate(count);
+    if items.capacity() > 4 * count + 16 {
+        items.shrink_to_fit();
     }
 }

@@ -1,5 +1,6 @@
 //! Values as compact JSON.
 
+use super::write_json_string;
 use crate::value::{Text, Value};
 
 impl Value {
@@ -45,26 +46,4 @@ pub(crate) fn write_object(names: &[Text], values: &[Value], out: &mut Vec<u8>) 
         value.write_json(out);
     }
     out.push(b'}');
-}
-
-/// Appends `text` as a JSON string.
-pub fn write_json_string(text: &str, out: &mut Vec<u8>) {
-    let mut rest = text.as_bytes();
-    out.push(b'"');
-    loop {
-        let (plain, special) = rest.split_at(super::read::plain_length(rest));
-        out.extend_from_slice(plain);
-        let Some((&byte, after)) = special.split_first() else {
-            break;
-        };
-        match byte {
-            b'"' | b'\\' => out.extend_from_slice(&[b'\\', byte]),
-            b'\n' => out.extend_from_slice(b"\\n"),
-            b'\r' => out.extend_from_slice(b"\\r"),
-            b'\t' => out.extend_from_slice(b"\\t"),
-            _ => out.extend_from_slice(format!("\\u{byte:04x}").as_bytes()),
-        }
-        rest = after;
-    }
-    out.push(b'"');
 }

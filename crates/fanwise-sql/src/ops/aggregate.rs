@@ -311,7 +311,10 @@ impl Aggregate {
                     continuous,
                     descending,
                 },
-            ) => percentile(values, fraction, continuous, descending),
+            ) => match continuous {
+                true => continuous_percentile(values, fraction, descending),
+                false => Ok(discrete_percentile(values, fraction, descending)),
+            },
             (Partial::List(values), _) => Ok(Vec::from(values.clone()).into()),
         };
         result.map_err(|message| self.span.problem(message))
@@ -344,35 +347,43 @@ fn ranking(top: &[(Vec<Value>, Value)]) -> Value {
     ranked.collect::<Vec<Value>>().into()
 }
 
-fn percentile(
-    values: &VecDeque<Value>,
-    fraction: f64,
-    continuous: bool,
-    descending: bool,
-) -> Result<Value, String> {
+fn discrete_percentile(values: &VecDeque<Value>, fraction: f64, descending: bool) -> Value {
     let (mut indexed, count): (Vec<_>, _) = (values.iter().enumerate().collect(), values.len());
-    let mut nth = |n: usize| {
-        let order = |a: &(usize, &Value), b: &(usize, &Value)| {
-            if descending {
-                b.1.rank(a.1)
-            } else {
-                a.1.rank(b.1)
-            }
-            .then(a.0.cmp(&b.0))
+    // Not ceil(fraction * count): 0.07 * 100 is a little more than 7.
+    let reached = (1..count)
+        .find(|&rank| rank as f64 / count as f64 >= fraction)
+        .unwrap_or(count);
+    let order = |a: &(usize, &Value), b: &(usize, &Value)| {
+        let by_value = if descending {
+            b.1.rank(a.1)
+        } else {
+            a.1.rank(b.1)
         };
-        indexed.select_nth_unstable_by(n, order).1.1
+        by_value.then(a.0.cmp(&b.0))
     };
-    if !continuous {
-        // Not ceil(fraction * count): 0.07 * 100 is a little more than 7.
-        let reached = (1..count)
-            .find(|&rank| rank as f64 / count as f64 >= fraction)
-            .unwrap_or(count);
-        return Ok(nth(reached - 1).clone());
-    }
-    let place = fraction * (count - 1) as f64;
-    let (below, above) = (
-        nth(place.floor() as usize).as_float()?,
-        nth(place.ceil() as usize).as_float()?,
+    indexed
+        .select_nth_unstable_by(reached - 1, order)
+        .1
+        .1
+        .clone()
+}
+
+/// The values were made floats when they were added.
+fn continuous_percentile(values: &VecDeque<Value>, fraction: f64, descending: bool) -> Computed {
+    let sign = if descending { -1.0 } else { 1.0 };
+    let mut floats = Vec::with_capacity(values.len());
+    floats.extend(
+        values
+            .iter()
+            .map(|it| sign * it.float().unwrap_or_default()),
     );
+    let place = fraction * (floats.len() - 1) as f64;
+    let (_, below, after) = floats.select_nth_unstable_by(place.floor() as usize, f64::total_cmp);
+    let above = after
+        .iter()
+        .copied()
+        .reduce(f64::min)
+        .filter(|_| place.fract() > 0.0);
+    let (below, above) = (sign * *below, sign * above.unwrap_or(*below));
     finite(below + (above - below) * place.fract())
 }

@@ -180,6 +180,13 @@ impl Operator {
 
 /// Replaces the contents of `scratch` with `values`, to be extended.
 fn start_row<'a>(scratch: &mut Vec<Value>, values: impl IntoIterator<Item = &'a Value>) {
-    scratch.clear();
-    scratch.extend(values.into_iter().cloned());
+    let mut count = 0;
+    for value in values {
+        match scratch.get_mut(count) {
+            Some(old) => old.clone_from(value),
+            None => scratch.push(value.clone()),
+        }
+        count += 1;
+    }
+    scratch.truncate(count);
 }

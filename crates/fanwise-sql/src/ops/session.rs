@@ -49,7 +49,7 @@ impl SessionState {
         eval_all(&session.partition, frame, scratch)?;
         let open = entry(&mut self.open, scratch, || {
             self.timers
-                .insert((session.end(frame.time, frame.time), Key(scratch.clone())));
+                .insert((session.end(frame.time, frame.time), Key::new(scratch)));
             Open {
                 start: frame.time,
                 last: frame.time,

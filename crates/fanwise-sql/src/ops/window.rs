@@ -20,7 +20,7 @@ pub(crate) struct Grouping {
 
 impl Grouping {
     fn start_row(&self, key: &Key, scratch: &mut Vec<Value>) {
-        start_row(scratch, [&self.id].into_iter().chain(&key.0));
+        start_row(scratch, [&self.id].into_iter().chain(key.values()));
     }
 
     fn emit_moving(
@@ -199,8 +199,7 @@ impl SlidingState {
             Moving::new(&grouping.aggregates)
         });
         if moving.add(&grouping.aggregates, frame, frame.time + size)? {
-            self.exits
-                .push_back((frame.time + size, Key(scratch.clone())));
+            self.exits.push_back((frame.time + size, Key::new(scratch)));
         }
         self.entered = Some(frame.time);
         Ok(())

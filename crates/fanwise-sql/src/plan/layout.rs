@@ -62,11 +62,22 @@ impl Layout {
         }
     }
 
+    /// The name and place of each slot that holds a field.
+    pub fn fields(&self) -> impl Iterator<Item = (&str, usize)> {
+        self.slots
+            .iter()
+            .zip(0..)
+            .filter_map(|(slot, at)| match slot {
+                Slot::Field(name) => Some((name.as_str(), at)),
+                _ => None,
+            })
+    }
+
     /// Fills the row's fields from an event that was read whole.
     pub fn fill(&self, event: &Value, row: &mut [Value]) {
         for (slot, value) in self.slots.iter().zip(&mut *row) {
             match slot {
-                Slot::Field(name) => *value = event.field(name).clone(),
+                Slot::Field(name) => value.clone_from(event.field(name)),
                 Slot::Whole => *value = event.clone(),
                 _ => {}
             }
@@ -82,6 +93,7 @@ impl Layout {
     }
 
     /// Converts the declared fields, also inside the whole event.
+    #[inline]
     pub fn convert(&self, row: &mut [Value]) -> Result<(), String> {
         for (name, slot, target) in &self.declared {
             let value = target

@@ -65,6 +65,15 @@ impl Plan {
         self.0.references.iter().map(|layout| layout.name.as_str())
     }
 
+    /// What the query reads of the events of one of its [`Plan::inputs`].
+    pub fn selection(&self, input: usize) -> Selection {
+        let layout = &self.0.streams[input].layout;
+        match layout.needs_whole_events() {
+            true => Selection::All,
+            false => Selection::Only(layout.fields().map(|(name, _)| name.into()).collect()),
+        }
+    }
+
     /// The fields of this input or reference table that `CREATE TABLE` makes strings.
     pub fn text_fields(&self, source: &str) -> Vec<Text> {
         let streams = self.0.streams.iter().map(|stream| &stream.layout);
@@ -199,4 +208,11 @@ impl Planner<'_> {
             .try_for_each(|(name, columns)| self.declare(name, columns))?;
         self.check_substreams()
     }
+}
+
+/// The fields of an event that a query reads.
+#[derive(Clone, Debug)]
+pub enum Selection {
+    All,
+    Only(Vec<Text>),
 }

@@ -1,17 +1,23 @@
 //! Turns an event into a row, and finds its times.
 
-use super::Event;
+use super::{Cells, Event};
 use crate::eval::{Frame, eval_all};
-use crate::json::{FieldReader, read_record};
-use crate::plan::{Slot, Stream};
+use crate::json::{FieldReader, read_record_into};
+use crate::plan::{Layout, Slot, Stream};
 use crate::system::{ARRIVAL_FIELD, in_partition, system_field};
-use crate::time::Timestamp;
-use crate::value::{Record, Value};
+use crate::time::{MinuteCache, Timestamp};
+use crate::value::{Record, Text, Value, same_name};
+use std::mem::{replace, take};
 use std::sync::Arc;
 
 pub(super) struct Decoder {
     /// None if the query needs whole events.
     fields: Option<FieldReader>,
+    /// A whole event from two events ago, whose memory is reused. Operators still share the last one.
+    older: Value,
+    /// For events that come as cells: their names, and the column of each field's slot.
+    table: (Arc<[Text]>, Vec<(usize, Option<usize>)>),
+    minute: MinuteCache,
     has_metadata: bool,
     /// The slots that hold a system field or the whole event, apart from the first, which is always the arrival.
     system_slots: Vec<usize>,
@@ -28,20 +34,17 @@ pub(super) struct Times {
 impl Decoder {
     pub fn new(stream: &Stream) -> Self {
         let slots = &stream.layout.slots;
-        let wanted = slots
-            .iter()
-            .enumerate()
-            .filter_map(|(index, slot)| match slot {
-                Slot::Field(name) => Some((name.as_str(), index)),
-                _ => None,
-            });
-        let fields = (!stream.layout.needs_whole_events()).then(|| FieldReader::new(wanted));
+        let fields =
+            (!stream.layout.needs_whole_events()).then(|| FieldReader::new(stream.layout.fields()));
         let is_system = |at: &usize| match &slots[*at] {
             Slot::Field(name) => system_field(name, &Value::Null).is_some(),
             slot => *slot == Slot::Whole,
         };
         Decoder {
             fields,
+            older: Value::Null,
+            minute: <_>::default(),
+            table: <_>::default(),
             system_slots: (1..slots.len()).filter(is_system).collect(),
             has_metadata: slots.iter().any(Slot::is_metadata),
             key: Vec::new(),
@@ -59,9 +62,17 @@ impl Decoder {
         if let Some(flaw) = event.kafka.and_then(|it| it.flaw) {
             return Err(flaw.into());
         }
-        match &mut self.fields {
-            Some(fields) => fields.read(event.json, row)?,
-            None => stream.layout.fill(&read_record(event.json)?, row),
+        match (&mut self.fields, event.cells) {
+            (Some(fields), None) => fields.read(event.json, row)?,
+            (Some(_), Some(cells)) => self.take_cells(&stream.layout, cells, row),
+            (None, Some(cells)) => stream.layout.fill(&cells.to_record().into(), row),
+            (None, None) => {
+                let whole = stream.layout.slots.iter().position(|it| *it == Slot::Whole);
+                let last = whole.map_or(Value::Null, |at| take(&mut row[at]));
+                let mut record = replace(&mut self.older, last);
+                read_record_into(event.json, &mut record)?;
+                stream.layout.fill(&record, row);
+            }
         }
         if event.has_system_fields && !self.system_slots.is_empty() {
             self.fill_system_fields(&stream.layout.slots, event, row);
@@ -97,14 +108,33 @@ impl Decoder {
             .map_err(|problem| unusable(problem.into_message()))?
         {
             Value::Null => Err("the value is missing or null".into()),
+            Value::Text(text) if let Some(time) = self.minute.read(text) => Ok(time),
             value => value.as_datetime(),
         };
-        eval_all(&stream.substream_keys, frame, &mut self.key)
-            .map_err(|problem| unusable(problem.into_message()))?;
+        if !stream.substream_keys.is_empty() {
+            eval_all(&stream.substream_keys, frame, &mut self.key)
+                .map_err(|problem| unusable(problem.into_message()))?;
+        }
         Ok(Times {
             arrival,
             stated: Some(stated.map_err(unusable)?.ticks()),
         })
+    }
+
+    #[inline]
+    fn take_cells(&mut self, layout: &Layout, cells: &Cells, row: &mut [Value]) {
+        let (names, columns) = &mut self.table;
+        if !Arc::ptr_eq(names, &cells.names) || columns.is_empty() {
+            let column = |name| cells.names.iter().position(|it| same_name(it, name));
+            *columns = layout
+                .fields()
+                .map(|(name, slot)| (slot, column(name)))
+                .collect();
+            *names = cells.names.clone();
+        }
+        for &(slot, column) in &*columns {
+            row[slot].clone_from(column.map_or(&Value::Null, |at| &cells.values()[at]));
+        }
     }
 
     fn fill_system_fields(&self, slots: &[Slot], event: &Event, row: &mut [Value]) {

@@ -1,5 +1,6 @@
 //! What goes into a run and what comes out of it.
 
+use super::Cells;
 use crate::time::Timestamp;
 use crate::value::{Record, Text, Value};
 use serde::{Deserialize, Serialize};
@@ -11,6 +12,8 @@ pub struct Event<'a> {
     pub input: usize,
     /// One JSON object.
     pub json: &'a [u8],
+    /// Read in place of `json`.
+    pub cells: Option<&'a Cells>,
     /// The broker's stamp, which advances the run's clock; one before that clock counts as the clock. An event from a
     /// file has none, and its `EventEnqueuedUtcTime` field serves if it has one.
     pub arrival: Option<Timestamp>,
@@ -38,6 +41,7 @@ impl<'a> Event<'a> {
         Event {
             input,
             json,
+            cells: None,
             arrival: None,
             position: 0,
             metadata: Metadata::default(),

@@ -131,9 +131,10 @@ impl MissingFields {
                 return false;
             }
             !is_sample
-                || sought.is_absent(
-                    whole.get_or_insert_with(|| read_record(event.json).unwrap_or_default()),
-                )
+                || sought.is_absent(whole.get_or_insert_with(|| match event.cells {
+                    Some(cells) => cells.to_record().into(),
+                    None => read_record(event.json).unwrap_or_default(),
+                }))
         });
     }
 }

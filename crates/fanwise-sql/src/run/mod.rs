@@ -1,5 +1,6 @@
 //! A running query: admits events, keeps the clock, and can be saved at any point.
 
+mod cells;
 mod decode;
 mod event;
 mod missing;
@@ -10,6 +11,7 @@ mod save;
 mod timeline;
 mod upgrade;
 
+pub use cells::Cells;
 pub use event::{Counters, Event, Fault, KafkaRecord, Metadata, Outcome, Row, Sink};
 pub use missing::MissingField;
 pub use policy::{OnLate, TimePolicy};

@@ -134,7 +134,7 @@ impl Substreams {
             .due(graph)
             .unwrap_or_else(|| timeline.forgotten_at(graph));
         if next != *listed {
-            let mut listing = (std::mem::replace(listed, next), Key(key.to_vec()));
+            let mut listing = (std::mem::replace(listed, next), Key::new(key));
             self.agenda.remove(&listing);
             listing.0 = next;
             self.agenda.insert(listing);

@@ -1,0 +1,88 @@
+//! Finds where a JSON string's plain text ends, sixteen bytes at a time.
+
+use wide::u8x16;
+
+/// The place of the first quote, backslash or control character from `at` on, or else the length.
+#[inline(always)]
+pub fn plain_end(bytes: &[u8], at: usize) -> usize {
+    // Most names and values end within one step.
+    if let Some(chunk) = bytes.get(at..at + 16).and_then(<[u8]>::first_chunk)
+        && let found @ 1.. = special_bytes(chunk)
+    {
+        return at + found.trailing_zeros() as usize;
+    }
+    search(bytes, at)
+}
+
+/// Whether a string needs no escape.
+#[inline(always)]
+pub(crate) fn is_plain(bytes: &[u8]) -> bool {
+    bytes.len() < 16 && is_short_and_plain(bytes) || search(bytes, 0) == bytes.len()
+}
+
+fn search(bytes: &[u8], mut at: usize) -> usize {
+    while let Some(chunk) = bytes.get(at..).and_then(<[u8]>::first_chunk) {
+        match special_bytes(chunk) {
+            0 => at += 16,
+            found => return at + found.trailing_zeros() as usize,
+        }
+    }
+    let rest = bytes.get(at..).unwrap_or_default();
+    at + match bytes.last_chunk() {
+        // The last sixteen bytes overlap those already seen, whose bits are shifted out.
+        Some(last) => {
+            ((special_bytes(last) | 1 << 16) >> (16 - rest.len())).trailing_zeros() as usize
+        }
+        None => (rest.iter())
+            .take_while(|&&byte| byte != b'"' && byte != b'\\' && byte >= 0x20)
+            .count(),
+    }
+}
+
+/// Checks four to fifteen bytes at once, by pieces that overlap. False for fewer.
+#[inline(always)]
+fn is_short_and_plain(bytes: &[u8]) -> bool {
+    let ends = |first: u64, last: u64| {
+        special_bytes(&(u128::from(first) << 64 | u128::from(last)).to_le_bytes()) == 0
+    };
+    if let (Some(first), Some(last)) = (bytes.first_chunk(), bytes.last_chunk()) {
+        return ends(u64::from_le_bytes(*first), u64::from_le_bytes(*last));
+    }
+    let (Some(first), Some(last)) = (bytes.first_chunk(), bytes.last_chunk()) else {
+        return false;
+    };
+    let both = u64::from(u32::from_le_bytes(*first)) << 32 | u64::from(u32::from_le_bytes(*last));
+    ends(both, both)
+}
+
+/// A bit for each byte that a string must escape.
+#[inline(always)]
+fn special_bytes(chunk: &[u8; 16]) -> u32 {
+    let bytes = u8x16::from_array(*chunk);
+    let equal_to = |byte| bytes.simd_eq(u8x16::splat(byte));
+    let control = bytes.min(u8x16::splat(0x1f)).simd_eq(bytes);
+    (equal_to(b'"') | equal_to(b'\\') | control).to_bitmask()
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn each_special_byte_is_found_at_each_place_from_each_start() {
+        for length in 0..40 {
+            for place in 0..length {
+                for special in [b'"', b'\\', 0, 0x1f] {
+                    let mut bytes: Vec<u8> =
+                        b" \x7f\xffa".iter().copied().cycle().take(length).collect();
+                    bytes[place] = special;
+                    assert!(!is_plain(&bytes) && is_plain(&bytes[..place]));
+                    for start in 0..=length {
+                        let expected = if start <= place { place } else { length };
+                        assert_eq!(plain_end(&bytes, start), expected);
+                    }
+                }
+            }
+        }
+    }
+}
