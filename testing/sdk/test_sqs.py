@@ -194,3 +194,38 @@ def test_a_trace_header_needs_a_root_and_a_condition_a_known_operator(sqs):
 
     set_policy("ForAnyValue:NumericEqualsIfExists")
     assert error_code(set_policy, operator="Nope") == "InvalidAttributeValue"
+
+
+def test_max_batch_lifts_the_cap_of_ten_for_every_batch_call(make_server):
+    server = make_server("--max-batch", "300").start()
+    sqs, sns = server.client("sqs"), server.client("sns")
+    queue = Queue(sqs, "q")
+    topic = sns.create_topic(Name="t")["TopicArn"]
+    raw = {"RawMessageDelivery": "true"}
+    sns.subscribe(TopicArn=topic, Protocol="sqs", Endpoint=queue.arn, Attributes=raw)
+
+    def entries(field, count):
+        return [{"Id": str(number), field: f"{field} {number}"} for number in range(count)]
+
+    sqs.send_message_batch(QueueUrl=queue.url, Entries=entries("MessageBody", 300))
+    sns.publish_batch(TopicArn=topic, PublishBatchRequestEntries=entries("Message", 300))
+    for field in ("MessageBody", "Message"):
+        messages = sqs.receive_message(QueueUrl=queue.url, MaxNumberOfMessages=300)["Messages"]
+        assert bodies(messages) == [f"{field} {number}" for number in range(300)]
+        handles = [{"Id": it["MessageId"], "ReceiptHandle": it["ReceiptHandle"]} for it in messages]
+        longer = [it | {"VisibilityTimeout": 60} for it in handles]
+        changed = sqs.change_message_visibility_batch(QueueUrl=queue.url, Entries=longer)
+        deleted = sqs.delete_message_batch(QueueUrl=queue.url, Entries=handles)
+        assert len(changed["Successful"]) == len(deleted["Successful"]) == 300
+    with pytest.raises(sqs.exceptions.TooManyEntriesInBatchRequest, match="are 300. You have sent 301"):
+        sqs.send_message_batch(QueueUrl=queue.url, Entries=entries("MessageBody", 301))
+    with pytest.raises(sqs.exceptions.ClientError, match="between 1 and 300"):
+        sqs.receive_message(QueueUrl=queue.url, MaxNumberOfMessages=301)
+
+
+def test_a_large_receive_stops_short_of_ten_mebibytes(make_server):
+    queue = Queue(make_server("--max-batch", "100").start().client("sqs"), "q")
+    for _ in range(11):
+        queue.send("m" * 2**20)
+    answers = [queue.sqs.receive_message(QueueUrl=queue.url, MaxNumberOfMessages=100) for _ in range(2)]
+    assert [len(it["Messages"]) for it in answers] == [10, 1]

@@ -1,11 +1,11 @@
 //! The rules that every batch request shares, and the form of an entry that failed alone.
 
+use hashbrown::HashSet;
 use serde::Serialize;
 
 use crate::error::Service;
 use crate::{Code, Error, Result, Text, arn};
 
-const ENTRIES_MAX: usize = 10;
 const ID_LENGTH_MAX: usize = 80;
 
 #[derive(Debug, Serialize)]
@@ -32,6 +32,7 @@ impl<'a> FailedEntry<'a> {
 pub fn check<T>(
     service: Service,
     action: &str,
+    entries_max: usize,
     entries: &[T],
     id_of: impl Fn(&T) -> &str,
 ) -> Result<()> {
@@ -45,17 +46,18 @@ pub fn check<T>(
             "The batch request doesn't contain any entries.".into(),
         );
     }
-    if entries.len() > ENTRIES_MAX {
+    if entries.len() > entries_max {
         return refuse(
             Code::TooManyEntriesInBatchRequest,
             format!(
-                "Maximum number of entries per request are {ENTRIES_MAX}. You have sent {}.",
+                "Maximum number of entries per request are {entries_max}. You have sent {}.",
                 entries.len()
             ),
             "The batch request contains more entries than permissible.".into(),
         );
     }
-    for (index, id) in entries.iter().map(&id_of).enumerate() {
+    let mut ids = HashSet::with_capacity(entries.len());
+    for id in entries.iter().map(&id_of) {
         if !arn::is_word(id, ID_LENGTH_MAX) {
             let fault = if id.len() > ID_LENGTH_MAX {
                 "is too long"
@@ -70,7 +72,7 @@ pub fn check<T>(
                 format!("The Id of a batch entry in the batch request {fault}: {id}"),
             );
         }
-        if entries[..index].iter().any(|earlier| id_of(earlier) == id) {
+        if !ids.insert(id) {
             return refuse(
                 Code::BatchEntryIdsNotDistinct,
                 format!("Id {id} repeated."),

@@ -151,8 +151,11 @@ impl<'a> Call<'a> {
 
     /// This server's address as the caller used it, followed by `parts`.
     pub(crate) fn link(&self, parts: &[&str]) -> String {
-        let mut link = [self.scheme, "://", self.host].concat();
-        link.extend(parts.iter().copied());
+        let all = [self.scheme, "://", self.host]
+            .into_iter()
+            .chain(parts.iter().copied());
+        let mut link = String::with_capacity(all.clone().map(str::len).sum());
+        link.extend(all);
         link
     }
 }

@@ -22,16 +22,11 @@ impl Digests {
     /// `body` must be the one stored under `key`, unchanged.
     pub fn of(&self, key: BodyKey, body: &str) -> Md5Hex {
         let slots = (self.0).get_or_init(|| (0..SLOTS).map(|_| Slot::default()).collect());
-        let slot = &slots[(key.0 % SLOTS) as usize];
-        let known = slot.lock().filter(|(known, _)| *known == key);
-        known.map_or_else(
-            || {
-                let digest = Md5Hex::of_body(body);
-                *slot.lock() = Some((key, digest));
-                digest
-            },
-            |(_, digest)| digest,
-        )
+        // The lock is held while hashing, since the other queues' consumers often ask at the same moment.
+        match &mut *slots[(key.0 % SLOTS) as usize].lock() {
+            Some((known, digest)) if *known == key => *digest,
+            slot => slot.insert((key, Md5Hex::of_body(body))).1,
+        }
     }
 }
 

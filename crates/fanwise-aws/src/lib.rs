@@ -60,6 +60,8 @@ pub struct Config {
     pub sign_queue_envelopes: bool,
     /// Lifts AWS's limit of one PurgeQueue a minute.
     pub allow_repeated_purge: bool,
+    /// The most entries in a batch, and messages in a receive. AWS allows ten.
+    pub max_batch: usize,
     /// Whether the server has access keys. Only then are policies enforced, and private addresses closed to deliveries.
     pub has_keys: bool,
     /// Whether queues and topics are reported as unencrypted, and a request for encryption is refused.
@@ -76,6 +78,7 @@ impl Default for Config {
             base_url: "http://127.0.0.1:4566".into(),
             sign_queue_envelopes: false,
             allow_repeated_purge: false,
+            max_batch: 10,
             has_keys: false,
             refuses_encryption: false,
             push_hosts: Arc::default(),

@@ -6,7 +6,6 @@
 use std::borrow::Cow;
 use std::fmt::Display;
 
-use percent_encoding::percent_decode_str;
 use serde::de::value::{BorrowedStrDeserializer, MapDeserializer, SeqDeserializer};
 use serde::de::{DeserializeSeed, IntoDeserializer, MapAccess, Visitor};
 use serde::{Deserialize, Deserializer, forward_to_deserialize_any};
@@ -75,8 +74,21 @@ fn unescape(text: &str) -> Option<Cow<'_, str>> {
     if memchr::memchr2(b'%', b'+', text.as_bytes()).is_none() {
         return Some(text.into());
     }
-    let mut bytes = Vec::with_capacity(text.len());
-    bytes.extend(percent_decode_str(&text.replace('+', " ")));
+    // A message that is JSON has an escape every few bytes. In place, this is several times quicker than the `percent-encoding` crate.
+    let (mut bytes, mut from, mut to) = (text.as_bytes().to_vec(), 0, 0);
+    let digit = |byte: u8| char::from(byte).to_digit(16);
+    while from < bytes.len() {
+        let (byte, length) = match bytes[from..] {
+            [b'%', high, low, ..] if let (Some(high), Some(low)) = (digit(high), digit(low)) => {
+                ((high << 4 | low) as u8, 3)
+            }
+            [b'+', ..] => (b' ', 1),
+            _ => (bytes[from], 1),
+        };
+        bytes[to] = byte;
+        (from, to) = (from + length, to + 1);
+    }
+    bytes.truncate(to);
     String::from_utf8(bytes).ok().map(Cow::Owned)
 }
 
@@ -329,6 +341,11 @@ mod tests {
     #[test]
     fn values_are_unescaped() {
         assert_eq!(decode("T%65xt=a+b%2B%C3%A8%26=%").unwrap().text, "a b+è&=%");
+    }
+
+    #[test]
+    fn a_percent_sign_that_starts_no_escape_stays() {
+        assert_eq!(decode("Text=%%41%4%g1%2").unwrap().text, "%A%4%g1%2");
     }
 
     #[test]

@@ -56,7 +56,7 @@ impl<'a> Reply<'a> {
         if self.protocol == Protocol::Json {
             let mut body = Vec::with_capacity(CAPACITY);
             match has_result {
-                true => serde_json::to_writer(&mut body, output).map_err(Error::internal)?,
+                true => fanwise_json::write(output, &mut body).map_err(Error::internal)?,
                 false => body.extend(b"{}"),
             }
             return Ok(self.response(StatusCode::OK, &id, body));

@@ -5,6 +5,7 @@
 use std::borrow::Cow;
 
 use base64::prelude::{BASE64_STANDARD, Engine as _};
+use compact_str::CompactString;
 use fanwise_engine::Delivery;
 use fanwise_model::{Attribute, AttributeValue, Message, Time};
 use serde::Serialize;
@@ -57,7 +58,7 @@ struct Document<'a> {
     message: &'a str,
     #[serde(rename = "SubscribeURL", skip_serializing_if = "Option::is_none")]
     subscribe_url: Option<String>,
-    timestamp: String,
+    timestamp: CompactString,
     #[serde(skip_serializing_if = "Option::is_none")]
     signature_version: Option<&'static str>,
     #[serde(skip_serializing_if = "Option::is_none")]
@@ -128,8 +129,8 @@ impl Document<'_> {
     }
 
     fn to_text(&self) -> Result<String> {
-        let mut json = Vec::with_capacity(self.message.len() + 1024);
-        serde_json::to_writer(&mut json, self).map_err(Error::internal)?;
+        let mut json = Vec::with_capacity(self.message.len() + self.message.len() / 4 + 768);
+        fanwise_json::write(self, &mut json).map_err(Error::internal)?;
         String::from_utf8(json).map_err(Error::internal)
     }
 }

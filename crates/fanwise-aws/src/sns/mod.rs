@@ -11,7 +11,10 @@ mod topics;
 
 use std::sync::Arc;
 
+use compact_str::CompactString;
 use fanwise_model::{Catalog, Change, Time, Topic};
+use jiff::fmt::StdFmtWrite;
+use jiff::fmt::temporal::DateTimePrinter;
 use serde::{Deserialize, Serialize};
 
 pub use access::*;
@@ -139,9 +142,11 @@ fn is_blank_policy(text: &str) -> bool {
 }
 
 /// A time as SNS writes it: `2026-01-31T04:37:04.321Z`.
-fn timestamp(time: Time) -> String {
-    format!(
-        "{:.3}",
-        jiff::Timestamp::from_millisecond(time as i64).unwrap_or(jiff::Timestamp::MAX)
-    )
+fn timestamp(time: Time) -> CompactString {
+    const PRINTER: DateTimePrinter = DateTimePrinter::new().precision(Some(3));
+    let time = jiff::Timestamp::from_millisecond(time as i64).unwrap_or(jiff::Timestamp::MAX);
+    let mut text = CompactString::default();
+    // Writing to a string cannot fail.
+    let _ = PRINTER.print_timestamp(&time, StdFmtWrite(&mut text));
+    text
 }

@@ -98,7 +98,13 @@ impl Aws {
         input: PublishBatch<'a>,
     ) -> Result<PublishedBatch<'a>> {
         let (topic, entries) = (self.topic(call, &input.topic_arn)?, input.entries);
-        batch::check(Service::Sns, "PublishBatch", &entries, |entry| &entry.id)?;
+        batch::check(
+            Service::Sns,
+            "PublishBatch",
+            self.config.max_batch,
+            &entries,
+            |entry| &entry.id,
+        )?;
         if entries.iter().map(Publish::size).sum::<usize>()
             > topic_attributes::message_bytes_max(&topic)
         {

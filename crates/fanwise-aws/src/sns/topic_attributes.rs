@@ -200,11 +200,12 @@ pub fn describe(topic: &Topic, catalog: &Catalog, now: Time) -> Strings {
     if topic.ordering.is_fifo() {
         all.extend([(FIFO, "true".into()), (CONTENT_DEDUP, "false".into())]);
     }
-    all.extend(
-        topic
-            .archive
-            .map(|archive| ("BeginningArchiveTime", timestamp(beginning(archive, now)))),
-    );
+    all.extend(topic.archive.map(|archive| {
+        (
+            "BeginningArchiveTime",
+            timestamp(beginning(archive, now)).into(),
+        )
+    }));
     all.into_iter()
         .map(|(name, value)| (name.into(), value))
         .chain(topic.meta.details.clone())

@@ -11,6 +11,7 @@ mod redrive;
 mod send;
 mod settle;
 
+use std::fmt::Display;
 use std::ops::RangeInclusive;
 use std::sync::Arc;
 
@@ -116,7 +117,7 @@ fn bounded(
     value: Option<i64>,
     parameter: &str,
     range: RangeInclusive<u64>,
-    reason: &str,
+    reason: impl Display + Copy,
 ) -> Result<Option<u64>> {
     let check = |value: i64| {
         let within = u64::try_from(value)

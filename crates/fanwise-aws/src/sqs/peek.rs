@@ -4,6 +4,7 @@ use std::collections::HashSet;
 use std::sync::Arc;
 
 use bytes::Bytes;
+use compact_str::ToCompactString;
 use fanwise_access::{Field, Identity, RequestRecord, Resource};
 use fanwise_engine::account::Holder;
 use fanwise_model::{Catalog, Queue};
@@ -142,15 +143,15 @@ impl Aws {
                 }) {
                     continue;
                 }
+                let is_unreceived = entry.first_received.is_none();
                 let mut message = self.render(call, queue, delivery).await?;
                 message.receipt_handle = Some(RECEIPT_HANDLE.into());
-                let attributes = &mut message.attributes;
+                let attributes = &mut message.attributes.0;
+                attributes.extend(
+                    is_unreceived.then(|| ("ApproximateFirstReceiveTimestamp", "0".into())),
+                );
                 attributes
-                    .entry("ApproximateFirstReceiveTimestamp")
-                    .or_insert("0".into());
-                attributes
-                    .extend(shows_invisible.then(|| ("IsVisible", (!is_in_flight).to_string())));
-                attributes.extend(shows_delayed.then(|| ("IsDelayed", is_delayed.to_string())));
+                    .extend(shows_delayed.then(|| ("IsDelayed", is_delayed.to_compact_string())));
                 messages.push(message);
             }
         }

@@ -3,9 +3,10 @@
 use std::borrow::Cow;
 use std::collections::BTreeMap;
 
+use compact_str::CompactString;
 use fanwise_engine::Delivery;
 use fanwise_model::{AttributeValue, Format, Message, Queue, Receive};
-use serde::{Deserialize, Serialize};
+use serde::{Deserialize, Serialize, Serializer};
 use uuid::Uuid;
 
 use super::{attributes, bounded, check_fifo_id};
@@ -16,6 +17,9 @@ use crate::sns::envelope::has_variants;
 use crate::{
     AttributeField, AttributeFields, Aws, Call, Md5Hex, Result, SequenceNumber, Text, arn,
 };
+
+/// As much as ten of the largest messages, so that larger batches make no larger answers.
+const RECEIVED_BYTES_MAX: usize = 10 * attributes::MESSAGE_BYTES_MAX;
 
 #[derive(Debug, Default, Deserialize)]
 #[serde(default, rename_all = "PascalCase")]
@@ -51,8 +55,8 @@ pub struct ReceivedMessage {
     #[serde(rename = "MD5OfBody")]
     pub md5_of_body: Md5Hex,
     pub body: String,
-    #[serde(skip_serializing_if = "BTreeMap::is_empty")]
-    pub attributes: BTreeMap<&'static str, String>,
+    #[serde(skip_serializing_if = "SystemAttributes::is_empty")]
+    pub attributes: SystemAttributes,
     #[serde(
         rename = "MD5OfMessageAttributes",
         skip_serializing_if = "Option::is_none"
@@ -60,6 +64,22 @@ pub struct ReceivedMessage {
     pub md5_of_message_attributes: Option<Md5Hex>,
     #[serde(skip_serializing_if = "BTreeMap::is_empty")]
     pub message_attributes: AttributeFields,
+}
+
+/// Names and values, which are serialised as a map.
+#[derive(Debug, Default)]
+pub struct SystemAttributes(pub Vec<(&'static str, CompactString)>);
+
+impl SystemAttributes {
+    fn is_empty(&self) -> bool {
+        self.0.is_empty()
+    }
+}
+
+impl Serialize for SystemAttributes {
+    fn serialize<S: Serializer>(&self, serializer: S) -> std::result::Result<S::Ok, S::Error> {
+        serializer.collect_map(self.0.iter().map(|(name, value)| (name, value)))
+    }
 }
 
 /// The attributes that a consumer asked for.
@@ -95,8 +115,11 @@ impl Aws {
         let max = bounded(
             input.max_number_of_messages,
             "MaxNumberOfMessages",
-            1..=10,
-            "Must be between 1 and 10, if provided.",
+            1..=self.config.max_batch as u64,
+            format_args!(
+                "Must be between 1 and {}, if provided.",
+                self.config.max_batch
+            ),
         )?;
         let wait = bounded(
             input.wait_time_seconds,
@@ -125,6 +148,7 @@ impl Aws {
             visibility: visibility.map(|seconds| seconds * 1000),
             wait: wait.map_or_else(|| attributes::wait(&queue), |seconds| seconds * 1000),
             attempt_id,
+            bytes_max: Some(RECEIVED_BYTES_MAX),
             ..Receive::new(queue.meta.id, max.unwrap_or(1) as usize)
         };
         let mut deliveries = self.engine.receive(request).await?;
@@ -240,14 +264,14 @@ fn system_attributes(
     delivery: &Delivery,
     message_id: Uuid,
     wanted: &RequestedAttributes,
-) -> BTreeMap<&'static str, String> {
-    let mut attributes = BTreeMap::new();
+) -> SystemAttributes {
     if wanted.system.is_empty() {
-        return attributes;
+        return SystemAttributes::default();
     }
+    let mut attributes = Vec::with_capacity(9);
     let mut offer = |name, value: Option<&str>| {
         if let Some(value) = value.filter(|_| wanted.has_system(name)) {
-            attributes.insert(name, value.to_owned());
+            attributes.push((name, value.into()));
         }
     };
     let (entry, mut digits) = (&delivery.entry, itoa::Buffer::new());
@@ -276,5 +300,5 @@ fn system_attributes(
             own_id.as_deref().or(delivery.message.dedup_id.as_deref()),
         );
     }
-    attributes
+    SystemAttributes(attributes)
 }

@@ -89,9 +89,13 @@ impl Aws {
         input: SendMessageBatch<'a>,
     ) -> Result<BatchResult<'a, Sent<'a>>> {
         let (queue, entries) = (self.queue(call, &input.queue_url)?, input.entries);
-        batch::check(Service::Sqs, "SendMessageBatch", &entries, |entry| {
-            &entry.id
-        })?;
+        batch::check(
+            Service::Sqs,
+            "SendMessageBatch",
+            self.config.max_batch,
+            &entries,
+            |entry| &entry.id,
+        )?;
         let total: usize = entries.iter().map(SendMessage::size).sum();
         if total > attributes::MESSAGE_BYTES_MAX {
             let limit = attributes::MESSAGE_BYTES_MAX;

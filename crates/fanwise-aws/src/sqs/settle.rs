@@ -108,7 +108,13 @@ impl Aws {
         operation: Operation,
     ) -> Result<BatchResult<'a, SettledEntry<'a>>> {
         let (queue, mut entries) = (self.queue(call, &input.queue_url)?, input.entries);
-        batch::check(Service::Sqs, action, &entries, |entry| &entry.id)?;
+        batch::check(
+            Service::Sqs,
+            action,
+            self.config.max_batch,
+            &entries,
+            |entry| &entry.id,
+        )?;
         let mut settlements = Vec::with_capacity(entries.len());
         let mut result = BatchResult {
             successful: Vec::with_capacity(entries.len()),

@@ -8,6 +8,7 @@ use serde::Serialize;
 use uuid::Uuid;
 
 use crate::arn::Arn;
+use crate::sqs::SystemAttributes;
 use crate::{AttributeField, Aws, Error, Md5Hex, Result};
 
 #[derive(Serialize)]
@@ -22,7 +23,7 @@ struct Record<'a> {
     message_id: Uuid,
     receipt_handle: String,
     body: String,
-    attributes: BTreeMap<&'static str, String>,
+    attributes: SystemAttributes,
     message_attributes: BTreeMap<String, Attribute>,
     #[serde(skip_serializing_if = "Option::is_none")]
     md5_of_message_attributes: Option<Md5Hex>,
@@ -41,8 +42,8 @@ struct Attribute {
     #[serde(skip_serializing_if = "Option::is_none")]
     binary_value: Option<String>,
     // Lambda always sends these two, empty.
-    string_list_values: [(); 0],
-    binary_list_values: [(); 0],
+    string_list_values: &'static [()],
+    binary_list_values: &'static [()],
     data_type: String,
 }
 
@@ -51,8 +52,8 @@ impl From<AttributeField> for Attribute {
         Self {
             string_value: field.string_value,
             binary_value: field.binary_value,
-            string_list_values: [],
-            binary_list_values: [],
+            string_list_values: &[],
+            binary_list_values: &[],
             data_type: field.data_type,
         }
     }
@@ -89,6 +90,6 @@ pub async fn encode(
     }
     let ids = records.iter().map(|it| it.message_id).collect();
     let mut json = Vec::with_capacity(records.iter().map(|it| it.body.len() + 768).sum());
-    serde_json::to_writer(&mut json, &Event { records }).map_err(Error::internal)?;
+    fanwise_json::write(&Event { records }, &mut json).map_err(Error::internal)?;
     Ok((json, ids))
 }

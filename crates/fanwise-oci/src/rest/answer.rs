@@ -20,13 +20,14 @@ pub fn empty(status: StatusCode) -> Response<Bytes> {
 }
 
 pub fn ok(body: &impl Serialize) -> Answer {
-    ok_sized(body, 0)
+    let json = serde_json::to_vec(body).map_err(Error::internal)?;
+    Ok(with_json(StatusCode::OK, json))
 }
 
 /// `content_bytes` is what message contents add to the body, so that it is allocated once.
 pub fn ok_sized(body: &impl Serialize, content_bytes: usize) -> Answer {
     let mut json = Vec::with_capacity(content_bytes + content_bytes / 8 + 1024);
-    serde_json::to_writer(&mut json, body).map_err(Error::internal)?;
+    fanwise_json::write(body, &mut json).map_err(Error::internal)?;
     Ok(with_json(StatusCode::OK, json))
 }
 

@@ -31,6 +31,10 @@ pub struct AwsOptions {
     /// Lift AWS's limit of one PurgeQueue a minute, for test suites that purge between tests
     #[arg(long, env = "FANWISE_ALLOW_REPEATED_PURGE", value_parser = FalseyValueParser::new())]
     pub allow_repeated_purge: bool,
+
+    /// The most entries in a batch, and messages in a receive: 10 as on AWS, up to 1000
+    #[arg(long, env = "FANWISE_MAX_BATCH", value_name = "N", default_value_t = 10, value_parser = clap::value_parser!(u16).range(10..=1000))]
+    pub max_batch: u16,
 }
 
 impl AwsOptions {
@@ -50,6 +54,7 @@ impl AwsOptions {
             base_url: self.base_url.clone().unwrap_or_else(|| own_url.into()),
             sign_queue_envelopes: self.sign_queue_envelopes,
             allow_repeated_purge: self.allow_repeated_purge,
+            max_batch: self.max_batch.into(),
             has_keys,
             refuses_encryption: options.refuses_encryption(has_keys),
             push_hosts: Arc::new(options.access.push_hosts.clone().into()),
