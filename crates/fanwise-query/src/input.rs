@@ -49,11 +49,20 @@ impl Inputs {
     }
 
     /// Quicker, but an event from a CSV file has only the cells that the query reads, and no JSON.
-    pub(crate) fn open_without_json(plan: &Plan, paths: Vec<Vec<PathBuf>>, decimal: Option<Decimal>) -> Result<Self, ReadError> {
+    pub(crate) fn open_without_json(
+        plan: &Plan,
+        paths: Vec<Vec<PathBuf>>,
+        decimal: Option<Decimal>,
+    ) -> Result<Self, ReadError> {
         Self::open_with(plan, paths, decimal, |input| Some(plan.selection(input)))
     }
 
-    fn open_with(plan: &Plan, paths: Vec<Vec<PathBuf>>, decimal: Option<Decimal>, selection: impl Fn(usize) -> Option<Selection>) -> Result<Self, ReadError> {
+    fn open_with(
+        plan: &Plan,
+        paths: Vec<Vec<PathBuf>>,
+        decimal: Option<Decimal>,
+        selection: impl Fn(usize) -> Option<Selection>,
+    ) -> Result<Self, ReadError> {
         let open = |(input, paths): (usize, Vec<PathBuf>)| {
             let columns = Columns {
                 decimal,
