@@ -31,6 +31,12 @@ groups:
         labels: { severity: critical }
         annotations:
           summary: "{{ $labels.instance }} has used {{ $value | humanizePercentage }} of its storage. Run: fanwise ls"
+      - alert: DiskIsFillingUp
+        expr: predict_linear(fanwise_storage_free_bytes[1h], 6 * 3600) < 0
+        for: 30m
+        labels: { severity: warning }
+        annotations:
+          summary: "At the rate of the last hour, the disk of {{ $labels.instance }} is full within six hours."
       - alert: BudgetIsNearlyUsed
         expr: fanwise_budget_used{budget=~"index_memory|job_memory|connections|long_polls"} / fanwise_budget_limit > 0.6
         for: 5m

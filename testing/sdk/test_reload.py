@@ -155,6 +155,22 @@ def test_allow_lists_and_the_log_level_follow_the_file_and_the_rest_waits_for_a_
         assert refusals() == ("InvalidParameter", 400)
 
 
+def test_quotas_follow_the_file(tmp_path):
+    with KeyedServer(tmp_path, ADMIN + key_entry("shop")) as server:
+        plain, sqs = server.config.read_text(), server.client("sqs", "shop")
+        server.config.write_text(plain + "quota = { connections = 0 }\n" + key_entry("more"))
+        assert "nothing was changed" in command(server, "reload").stderr
+        server.config.write_text(plain + "[queues.q]\nquota = { messages = 1 }")
+        expected = ["queue q created", "quota of arn:aws:sqs:us-east-1:000000000000:q set"]
+        assert changes(server, "config", "check", server.config) == changes(server, "reload") == expected
+        refusals = [code_of(sqs.send_message, QueueUrl="q", MessageBody=it) for it in "ab"]
+        assert refusals[0] is None and refusals[1]
+        server.config.write_text(plain + "quota = { requests_per_second = 1 }")
+        assert changes(server, "reload") == ["key shop updated", expected[1].replace(" set", " removed")]
+        server.client("sqs").send_message(QueueUrl="q", MessageBody="c")
+        assert any(code_of(sqs.list_queues) for _ in range(100))
+
+
 @pytest.mark.parametrize("is_restarted", [False, True])
 def test_only_a_subscription_that_has_left_the_file_is_removed(make_server, file, is_restarted):
     server = make_server("--config", file)

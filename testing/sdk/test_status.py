@@ -113,6 +113,26 @@ def test_status_names_each_stalled_job_trigger_and_subscriber_until_it_is_cured(
     eventually(lambda: problems(server) == {}, explain=lambda: problems(server))
 
 
+def test_refusing_has_one_log_line_at_its_start_and_one_at_its_end(make_server):
+    server = make_server("--max-connections", "2").start()
+
+    def lines():
+        return [it for it in server.log.read_text().splitlines() if "refusing work" in it]
+
+    with contextlib.ExitStack() as held:
+        wait_for(lambda: metric(server, "connections") == 1)
+        for _ in range(2):
+            held.enter_context(socket.create_connection(("127.0.0.1", server.port)))
+        sqs = server.client("sqs")
+        assert [code_of(sqs.list_queues) for _ in range(20)] == ["ServiceUnavailable"] * 20
+        urllib.request.urlopen(f"{server.endpoint}/health").close()
+        assert metric(server, "refusals_total", reason="connections") == 20
+        assert problems(server)["refusing"]["resource"] == "connections"
+    began, ended = wait_for(lambda: len(it := lines()) == 2 and it, 60)
+    assert "WARN" in began and "no longer" in ended and "refusals=20" in ended
+    assert problems(server) == {}
+
+
 def test_status_warns_a_week_before_the_certificate_expires(tmp_path):
     with KeyedServer(tmp_path, key_entry("admin"), days=6) as server:
         assert list(problems(server)) == ["certificate_expiring"]

@@ -33,7 +33,7 @@ use tokio::sync::Semaphore;
 use backup::Backups;
 pub use backup::{OUTPUTS, with_body};
 pub use control::{Command, Commands, Done};
-pub use monitor::{CLIENT_GONE, Conditions, Monitor, Operation, Rejection, Requests};
+pub use monitor::{CLIENT_GONE, Conditions, Monitor, Operation, Refusing, Rejection, Requests};
 pub use permissions::Permission;
 pub use redaction::Redaction;
 pub use reply::{json, refuse, reply};

@@ -1,6 +1,7 @@
 //! `GET /admin/status`: what is wrong now, and what to do about it. `docs/troubleshooting.md` lists the kinds.
 
 use fanwise_aws::declared::DECLARED;
+use fanwise_engine::account::{Reason, Usage};
 use fanwise_engine::cluster::{ShardId, cut_off};
 use fanwise_jobs::{State, Status};
 use jiff::{SignedDuration, Timestamp};
@@ -35,7 +36,8 @@ impl Admin {
     /// The problems that only this process knows of. In a cluster, the leader knows the rest.
     pub fn node_problems(&self) -> Vec<Problem> {
         let conditions = self.monitor.conditions.lock().clone();
-        let mut problems = Vec::new();
+        let mut problems = self.monitor.refusing.sample(self.engine.account());
+        problems.extend(self.engine.budgets().iter().filter_map(budget_problem));
         problems.extend(self.engine.unreadiness().map(|reason| {
             let cure = "Check the network between this node, the others and the database. The node rejoins by itself.";
             Problem::new("not_ready", format_args!("Every request is refused: {reason}."), cure)
@@ -127,6 +129,17 @@ impl Admin {
         });
         problems
     }
+}
+
+/// Only these two stay full until someone acts. The largest backlog is refused from 70% on.
+fn budget_problem(budget: &Usage) -> Option<Problem> {
+    let mut lasting = [Reason::Storage, Reason::IndexMemory].into_iter();
+    let reason = lasting.find(|it| it.name() == budget.name)?;
+    let percent = (u128::from(budget.used) * 100).checked_div(budget.limit.into());
+    let percent = Some(percent.unwrap_or(100)).filter(|it| *it >= 66)?;
+    let message = format_args!("The server's {} is {percent}% full.", reason.subject());
+    let cure = "Drain or purge the deepest queues, which `fanwise ls` shows, or give the server more of it.";
+    Some(Problem::new("nearly_full", message, cure).about(budget.name))
 }
 
 fn certificate_problem(expiry: Timestamp) -> Option<Problem> {

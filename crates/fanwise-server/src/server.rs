@@ -168,12 +168,13 @@ impl Server {
 
     async fn serve(mut self, stopping: oneshot::Receiver<()>) -> Result<()> {
         let (setup, state, address) = (&self.setup, &self.state, self.listener.local_addr()?);
-        let mut started = Ok(());
+        let (mut started, account) = (Ok(()), state.services().engine.account().clone());
         let stop = async {
             tokio::select! {
                 _ = stopping => info!("stopping"),
                 Err(error) = finish_start(setup, state, address) => started = Err(error),
                 () = serve_commands(setup, state, &mut self.commands) => {}
+                () = setup.monitor.refusing.watch(&account) => {}
             }
             state.services().engine.drain();
         };

@@ -10,6 +10,7 @@ use std::sync::Arc;
 use bytes::Bytes;
 use fanwise_aws::{SubscriberStatus, TriggerStatus};
 use fanwise_engine::Stats;
+use fanwise_engine::account::{Refusals, Usage};
 use fanwise_engine::cluster::{NodeId, View};
 use fanwise_jobs::{OutputStatus, State, Status};
 use fanwise_model::{Api, Queue, QueueStats, Topic, TopicCounters};
@@ -131,6 +132,8 @@ struct Snapshot {
     monitor: Arc<Monitor>,
     cluster: Option<(NodeId, Arc<View>)>,
     is_ready: bool,
+    budgets: Vec<Usage>,
+    refusals: Vec<Refusals>,
     queues: Vec<(Arc<Queue>, QueueStats)>,
     topics: Vec<(Arc<Topic>, TopicCounters)>,
 }
@@ -153,6 +156,8 @@ impl Snapshot {
             monitor: admin.monitor.clone(),
             cluster: engine.cluster_view(),
             is_ready: engine.unreadiness().is_none(),
+            budgets: engine.budgets(),
+            refusals: engine.account().refusals(),
             queues,
             topics,
         }

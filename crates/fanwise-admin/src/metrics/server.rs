@@ -4,13 +4,20 @@ use std::fmt;
 use std::sync::atomic::Ordering::Relaxed;
 
 use fanwise_engine::CommitStats;
+use fanwise_engine::account::{Reason, Unit, Usage};
 use fanwise_engine::cluster::{ShardId, cut_off};
 use prometheus_client::encoding::{DescriptorEncoder, NoLabelSet};
 use prometheus_client::metrics::MetricType;
 use prometheus_client::metrics::counter::ConstCounter;
 use prometheus_client::metrics::gauge::ConstGauge;
 
-use super::{Snapshot, family, gauge, single};
+use super::{Figure, Snapshot, families, family, gauge, single};
+
+#[rustfmt::skip]
+const BUDGET_GAUGES: [Figure<Usage>; 2] = [
+    ("budget_used", "How much of the budget is in use.", |it| it.used),
+    ("budget_limit", "The budget's size.", |it| it.limit),
+];
 
 impl Snapshot {
     pub(super) fn encode_server(&self, page: &mut DescriptorEncoder) -> fmt::Result {
@@ -19,6 +26,7 @@ impl Snapshot {
         family(page, "build_info", help, version.into_iter(), gauge)?;
         self.encode_requests(page)?;
         self.encode_refusals(page)?;
+        self.encode_budgets(page)?;
         self.encode_engine(page)?;
         self.encode_conditions(page)?;
         self.encode_cluster(page)
@@ -66,7 +74,8 @@ impl Snapshot {
 
     /// Every reason has a series from the start, so that `increase` sees the first refusal.
     fn encode_refusals(&self, page: &mut DescriptorEncoder) -> fmt::Result {
-        let counts = self.monitor.rejections();
+        let for_room = self.refusals.iter().map(|it| (it.reason.name(), it.count));
+        let counts = self.monitor.rejections().chain(for_room);
         let series = counts.map(|(reason, count)| ([("reason", reason)], count));
         family(
             page,
@@ -74,6 +83,31 @@ impl Snapshot {
             "Work that was turned away.",
             series,
             ConstCounter::new,
+        )
+    }
+
+    fn encode_budgets(&self, page: &mut DescriptorEncoder) -> fmt::Result {
+        let unit = |it: &Usage| match it.unit {
+            Unit::Bytes => "bytes",
+            Unit::Count => "count",
+        };
+        let all = self.budgets.iter();
+        let series = all
+            .clone()
+            .map(|it| ([("budget", it.name), ("unit", unit(it))], it));
+        families(page, &BUDGET_GAUGES, series, gauge)?;
+        let find = |reason: Reason| all.clone().find(|it| it.name == reason.name());
+        if let Some(storage) = find(Reason::Storage) {
+            let help = "Free space, less what is held back so that consumers can drain the queues.";
+            let free = storage.limit.saturating_sub(storage.used);
+            single(page, "storage_free_bytes", help, gauge(free))?;
+        }
+        let open = find(Reason::Connections).map_or(0, |it| it.used);
+        single(
+            page,
+            "connections",
+            "Open connections of clients.",
+            gauge(open),
         )
     }
 

@@ -1,5 +1,6 @@
 //! What the server counts and notes about itself, for metrics and `fanwise status`. It outlasts a reset.
 
+mod refusing;
 mod requests;
 
 use std::sync::atomic::AtomicU64;
@@ -9,6 +10,7 @@ use fanwise_access::Reason;
 use jiff::Timestamp;
 use parking_lot::Mutex;
 
+pub use self::refusing::Refusing;
 pub use self::requests::{CLIENT_GONE, Operation, Requests};
 
 /// Why a request was turned away, apart from a lack of room, which the engine's account counts.
@@ -72,6 +74,7 @@ pub struct Conditions {
 #[derive(Debug, Default)]
 pub struct Monitor {
     pub requests: Requests,
+    pub refusing: Refusing,
     pub conditions: Mutex<Conditions>,
     /// Lines that the audit log could not take.
     pub audit_lines_lost: AtomicU64,

@@ -147,18 +147,15 @@ impl<'a> Declarations<'a> {
 
     /// Call it after a dry run.
     pub async fn apply(&self, server: &Services) -> Result<Changes> {
-        if self.has_no_say(server) {
-            server
-                .engine
-                .account()
-                .set_quotas(self.config.quotas_of_keys()?);
-            return Ok(Changes::default());
-        }
         let real = self.reconciler(server, server.engine.clone(), server.aws.clone(), true);
+        if self.has_no_say(server) {
+            real.declare_quotas().await?;
+            return Ok(real.into_changes());
+        }
         let is_applied = self.with_retries(|| self.try_apply(&real)).await?;
         if !is_applied {
             warn!("{}: {OUTRANKED}", self.config.path.display());
-            return Ok(outranked());
+            return Ok(outranked(real));
         }
         info!("{} is applied", self.config.path.display());
         Ok(real.into_changes())
@@ -218,12 +215,13 @@ impl<'a> Declarations<'a> {
         lists: &AccessOptions,
         compares_jobs: bool,
     ) -> Result<Changes> {
+        let own = self.reconciler(server, server.engine.clone(), server.aws.clone(), false);
         if self.has_no_say(server) {
-            return Ok(Changes::default());
+            return own.declare_quotas().await.map(|()| own.into_changes());
         }
         // What the later file has set might not go together with this one, which must not stop the node.
         if server.is_node() && self.proposal(server).is_outranked(&server.engine).await? {
-            return Ok(outranked());
+            return own.declare_quotas().await.map(|()| outranked(own));
         }
         let scratch = server.engine.scratch_copy().await.map_err(unavailable)?;
         let aws = server.aws.with_engine(scratch.clone(), &lists.push_hosts);
@@ -248,7 +246,7 @@ impl<'a> Declarations<'a> {
         let is_current = !server.is_node() || proposal.claim(&server.engine).await?;
         (server.declared).send_replace(Some(self.version.digest.clone()));
         if !is_current {
-            return Ok(false);
+            return real.declare_quotas().await.map(|()| false);
         }
         let mut triggers = None;
         let applying = async {
@@ -265,10 +263,10 @@ impl<'a> Declarations<'a> {
     }
 }
 
-fn outranked() -> Changes {
+fn outranked(reconciler: Reconciler) -> Changes {
     Changes {
         warnings: vec![OUTRANKED.into()],
-        ..Changes::default()
+        ..reconciler.into_changes()
     }
 }
 
@@ -279,8 +277,8 @@ impl Reconciler<'_> {
         self.declare_topics().await?;
         self.declare_queues().await?;
         self.declare_subscriptions().await?;
-        let oci_queues = self.declare_oci_queues().await?;
-        self.declare_quotas(oci_queues)?;
+        self.declare_oci_queues().await?;
+        self.declare_quotas().await?;
         self.triggers()
     }
 

@@ -188,9 +188,7 @@ fn is_enabled(group: &Group) -> bool {
 }
 
 impl Reconciler<'_> {
-    /// Gives their ids, in the order of their names.
-    pub(super) async fn declare_oci_queues(&self) -> Result<Vec<String>> {
-        let mut ids = Vec::new();
+    pub(super) async fn declare_oci_queues(&self) -> Result<()> {
         for (name, entry) in &self.config.sections.oci_queues {
             let queue_id = self.declare_oci_queue(name, entry).await?;
             for (name, entry) in &entry.consumer_groups {
@@ -214,9 +212,28 @@ impl Reconciler<'_> {
                     ));
                 }
             }
-            ids.push(queue_id);
         }
-        Ok(ids)
+        Ok(())
+    }
+
+    /// The queues that an entry may stand for.
+    pub(super) async fn find_oci_queues(
+        &self,
+        name: &Name,
+        entry: &QueueEntry,
+    ) -> Result<Vec<Queue>> {
+        let query = QueueQuery {
+            display_name: Some(name.get_ref().clone()),
+            compartment_id: value(&entry.compartment_id),
+            ..<_>::default()
+        };
+        let found = (self
+            .oci
+            .list_queues(&query, Sorting::default(), &Paging::default()))
+        .await;
+        Ok(found
+            .map_err(|it| self.oci_refusal(it, name, entry.places()))?
+            .items)
     }
 
     /// Gives the queue's id.
@@ -227,17 +244,8 @@ impl Reconciler<'_> {
             .create_queue_if_missing(&entry.details(name, None))
             .await
             .map_err(refusal)?;
-        let query = QueueQuery {
-            display_name: Some(name.get_ref().clone()),
-            compartment_id: value(&entry.compartment_id),
-            ..<_>::default()
-        };
-        let found = self
-            .oci
-            .list_queues(&query, Sorting::default(), &Paging::default())
-            .await
-            .map_err(refusal)?;
-        let queue = match &found.items[..] {
+        let found = self.find_oci_queues(name, entry).await?;
+        let queue = match &found[..] {
             [queue] => queue,
             [] => {
                 let what = format_args!(

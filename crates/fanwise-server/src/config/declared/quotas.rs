@@ -4,6 +4,7 @@ use std::ops::Range;
 
 use anyhow::Result;
 use bytesize::ByteSize;
+use fanwise_admin::api::Change;
 use fanwise_engine::account::{KeyQuota, Quota, Quotas};
 use toml::Value;
 
@@ -53,7 +54,7 @@ impl Config {
         Ok(Quota { messages, bytes })
     }
 
-    pub(super) fn quotas_of_keys(&self) -> Result<Quotas> {
+    fn quotas_of_keys(&self) -> Result<Quotas> {
         let mut quotas = Quotas::default();
         for (id, entry) in &self.sections.keys {
             if let Some(table) = &entry.quota {
@@ -75,8 +76,8 @@ impl Config {
 }
 
 impl Reconciler<'_> {
-    /// Replaces all the engine's quotas. `oci_queues` has the id of each declared OCI queue.
-    pub(super) fn declare_quotas(&self, oci_queues: Vec<String>) -> Result<()> {
+    /// Replaces all the server's quotas. They are the node's own, so this is done even if the file's resources are left out.
+    pub(super) async fn declare_quotas(&self) -> Result<()> {
         let (config, file) = (self.config, &self.config.sections);
         let mut quotas = config.quotas_of_keys()?;
         for (service, section) in [("sns", &file.topics), ("sqs", &file.queues)] {
@@ -89,14 +90,33 @@ impl Reconciler<'_> {
                 }
             }
         }
-        for (id, entry) in oci_queues.into_iter().zip(file.oci_queues.values()) {
+        for (name, entry) in &file.oci_queues {
             if let Some(table) = &entry.quota {
+                let quota = config.resource_quota(table.get_ref(), table.span())?;
+                let queues = self.find_oci_queues(name, entry).await?;
                 quotas
                     .resources
-                    .insert(id, config.resource_quota(table.get_ref(), table.span())?);
+                    .extend(queues.into_iter().map(|it| (it.id, quota)));
             }
         }
-        self.engine.account().set_quotas(quotas);
+        let account = self.server.engine.account();
+        self.report_quotas(&account.quotas(), &quotas);
+        if self.is_real {
+            account.set_quotas(quotas);
+        }
         Ok(())
+    }
+
+    /// A key's quota is reported with its key.
+    fn report_quotas(&self, old: &Quotas, new: &Quotas) {
+        let (old, new) = (&old.resources, &new.resources);
+        let set = new.iter().filter(|(id, quota)| old.get(*id) != Some(quota));
+        let removed = old.keys().filter(|id| !new.contains_key(*id));
+        for (id, effect) in set
+            .map(|it| (it.0, "set"))
+            .chain(removed.map(|it| (it, "removed")))
+        {
+            self.report(Change::new(format_args!("quota of {id}"), effect));
+        }
     }
 }
