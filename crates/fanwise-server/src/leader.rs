@@ -22,8 +22,8 @@ use tracing::{info, warn};
 
 use crate::services::Setup;
 
-/// A status must come also while there is no leader, for which any other call would wait.
-const STATUS_TIME_MAX: Duration = Duration::from_secs(5);
+/// Metrics and the status must come also while the leader or the database is away, for which any other call would wait.
+const REPORT_TIME_MAX: Duration = Duration::from_secs(5);
 
 /// What a node runs from when it becomes the leader until it loses the lead.
 pub struct Term {
@@ -96,20 +96,24 @@ impl Leader {
         self.term.lock().upgrade()
     }
 
-    /// Whether the leader answers for this path. Each node has its own metrics, but the leader's include the jobs'.
-    pub fn answers(&self, path: &str) -> bool {
-        match path {
-            "/metrics" => self.own_term().is_some(),
-            "/admin/reload" | "/admin/config/check" => false,
-            _ => path.starts_with("/admin/"),
-        }
+    /// Whether the leader answers for this path.
+    pub fn answers(path: &str) -> bool {
+        path.starts_with("/admin/") && !matches!(path, "/admin/reload" | "/admin/config/check")
+    }
+
+    /// This node's metrics with those of the jobs, if it leads and their figures can be read.
+    pub async fn metrics(&self, request: Request<Bytes>) -> Option<Response<Bytes>> {
+        let term = self.own_term();
+        let term = term.filter(|_| self.engine.unreadiness().is_none())?;
+        let answer = timeout(REPORT_TIME_MAX, term.admin.handle(request)).await;
+        answer.ok().filter(|it| it.status().is_success())
     }
 
     /// Adds to this node's own problems those that the leader knows: its own, the cluster's and the jobs'.
     pub async fn status(&self, mut problems: Vec<Problem>) -> ServerStatus {
         let asking = async {
             let request = Request::get("/admin/status").body(Bytes::new())?;
-            let answer = timeout(STATUS_TIME_MAX, self.forward(request)).await??;
+            let answer = timeout(REPORT_TIME_MAX, self.forward(request)).await??;
             anyhow::Ok(serde_json::from_slice::<ServerStatus>(answer.body())?)
         };
         match asking.await {

@@ -220,7 +220,12 @@ impl Services {
             Some(leader) if uri.path() == "/admin/status" && request.method() == Method::GET => {
                 fanwise_admin::json(leader.status(self.admin.node_problems()).await)
             }
-            Some(leader) if leader.answers(uri.path()) => {
+            Some(leader) if uri.path() == "/metrics" => match leader.metrics(request.clone()).await
+            {
+                Some(answer) => answer,
+                None => self.admin.handle(request).await,
+            },
+            Some(leader) if Leader::answers(uri.path()) => {
                 leader.forward(request).await.unwrap_or_else(|error| {
                     fanwise_admin::refuse(&Reason::Overloaded.because(error.to_string()))
                 })
