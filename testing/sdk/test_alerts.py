@@ -1,4 +1,4 @@
-"""A real Prometheus scrapes real servers, and each example alert fires on its fault and not before."""
+"""A real Prometheus scrapes real servers, and each example alert fires on its fault."""
 
 import contextlib
 import json

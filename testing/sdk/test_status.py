@@ -4,6 +4,7 @@ import contextlib
 import json
 import socket
 import urllib.request
+from http.client import HTTPConnection
 
 from aws_helpers import wait_for
 from harness import free_port
@@ -120,9 +121,15 @@ def test_refusing_has_one_log_line_at_its_start_and_one_at_its_end(make_server):
         return [it for it in server.log.read_text().splitlines() if "refusing work" in it]
 
     with contextlib.ExitStack() as held:
-        wait_for(lambda: metric(server, "connections") == 1)
-        for _ in range(2):
-            held.enter_context(socket.create_connection(("127.0.0.1", server.port)))
+
+        def take_a_connection():
+            """The server may not have seen an earlier one close, and then does not keep this one."""
+            link = held.enter_context(contextlib.closing(HTTPConnection("127.0.0.1", server.port)))
+            link.request("GET", "/health")
+            return not link.getresponse().will_close
+
+        assert wait_for(take_a_connection) and wait_for(take_a_connection)
+        assert metric(server, "connections") == 2
         sqs = server.client("sqs")
         assert [code_of(sqs.list_queues) for _ in range(20)] == ["ServiceUnavailable"] * 20
         urllib.request.urlopen(f"{server.endpoint}/health").close()
