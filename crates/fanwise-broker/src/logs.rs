@@ -139,6 +139,11 @@ impl Broker {
         })
     }
 
+    /// The topics whose logs the open commit changes.
+    pub fn changed_logs(&self) -> impl Iterator<Item = Id> {
+        self.logs.changed.iter().copied()
+    }
+
     /// Every log's topic and extent.
     pub fn all_logs(&self) -> impl Iterator<Item = (Id, LogStatus)> {
         let topics = self.logs.logs.keys();

@@ -121,6 +121,7 @@ impl Broker {
             Change::DeleteReader(key) => {
                 commit.delete(Key::new(tag::READER).text(key));
                 self.set_mark(key, None);
+                self.set_mark(&fanwise_model::Reader::needed_mark(key), None);
             }
             Change::PutNote(note) => commit.put_json(Key::new(tag::NOTE).text(&note.key), note),
             Change::DeleteNote(key) => commit.delete(Key::new(tag::NOTE).text(key)),

@@ -3,6 +3,7 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
+use fanwise_engine::account::Holder;
 use fanwise_engine::{Edit, Engine, Transaction};
 use fanwise_model::{Millis, Time};
 use fanwise_outputs::{Access, Origin, Output, Progress, Target};
@@ -14,6 +15,7 @@ use tracing::warn;
 use crate::definition::{Destination, Stream, default_dead_letter_queue};
 use crate::input::kafka::{Feeds, load_position};
 use crate::input::log;
+use crate::output::RecentWrites;
 use crate::reference::{self, Refreshes};
 use crate::store::{BadEvent, Checkpoint, Cursor, Keys, Record, Revision, Written};
 use crate::time::{before, millis, rfc3339, show, timestamp};
@@ -46,6 +48,8 @@ pub(crate) struct Context {
     pub connector: Connector,
     pub state_bytes_max: u64,
     pub log_bytes_max: u64,
+    pub is_paused: bool,
+    pub recent_writes: RecentWrites,
     /// The jobs whose record in the catalog may differ from the one in memory.
     pub stale: watch::Sender<BTreeSet<String>>,
 }
@@ -138,6 +142,11 @@ impl Job {
 
     pub fn engine(&self) -> &Engine {
         &self.context.engine
+    }
+
+    /// Its name in the server's account.
+    pub fn holder(&self) -> Holder {
+        Holder::named("job", &self.name)
     }
 
     /// An error that happened now. The message must quote no event or row: see [`ErrorReport::quoting`].
@@ -318,6 +327,10 @@ impl Job {
         let (engine, (record, revision)) = (self.engine(), self.stored.lock().clone());
         let reported = self.reported.lock().clone();
         let mut status = reported.status(&record, revision.as_ref().ok());
+        if self.context.is_paused && status.state == State::Running {
+            let cause = "the server runs no job; start it again without --pause-jobs";
+            (status.state, status.last_error) = (State::Waiting, Some(self.error(cause)));
+        }
         let Ok(revision) = revision else {
             return Ok(status);
         };

@@ -30,7 +30,6 @@ pub use definition::{
 pub use edit::Start;
 pub use error::{Error, Problem, Result};
 pub use fanwise_outputs::{Access, AllowLists, Reach};
-pub use fanwise_sql::interruptible;
 pub use job::Connector;
 pub use output::redrive_to_topic;
 pub use service::{

@@ -228,6 +228,12 @@ pub struct Reader {
 impl Reader {
     /// How the key of a job's reader starts. Other readers, such as a tail's, only look.
     pub const JOB_PREFIX: &str = "jobs/";
+
+    /// Names a mark that the reader may set beyond its position. A store that is short of space keeps the log only
+    /// from there.
+    pub fn needed_mark(key: &str) -> String {
+        format!("{key}/needed")
+    }
 }
 
 /// A small record that an API keeps for itself, such as a work request or a job's definition.

@@ -105,6 +105,10 @@ impl Output for Isolated {
         self.0.has_table()
     }
 
+    fn bytes_on_disk(&self) -> Option<u64> {
+        self.0.bytes_on_disk()
+    }
+
     fn close(&mut self) {
         as_driver(|| self.0.close()).ok();
     }

@@ -197,6 +197,11 @@ pub trait Output: Send {
         false
     }
 
+    /// What it takes of the server's own disk. `None` if it writes elsewhere.
+    fn bytes_on_disk(&self) -> Option<u64> {
+        None
+    }
+
     fn close(&mut self);
 }
 

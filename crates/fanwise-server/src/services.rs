@@ -101,7 +101,8 @@ impl Setup {
         fanwise_jobs::Options {
             runtime: self.job_runtime.clone(),
             log_bytes_max: options.limits.max_log_size.0,
-            state_bytes_max: options.limits.max_job_state.0,
+            state_bytes_max: options.limits.job_state_bytes(),
+            is_paused: options.pause_jobs,
             ..fanwise_jobs::Options::new(self.job_access.clone(), queue_arn_prefix)
         }
     }

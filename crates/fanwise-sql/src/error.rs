@@ -191,6 +191,9 @@ pub struct EventOrigin {
     pub part: Option<u64>,
     /// The run's count of rows that cannot have come from this event, nor from its timestamp.
     pub rows_before: u64,
+    /// Another `part` and `rows_before`, which take back only the event's own rows. Skipped in that way it still moves
+    /// the watermark, so the rows that it released stand.
+    pub as_waiting: Option<(u64, u64)>,
 }
 
 /// A failed CAST, an overflow or the like. The run is over: every later call gives the same error.

@@ -1,7 +1,7 @@
 //! A deterministic engine for the Azure Stream Analytics SQL dialect. It reads no clock and does no I/O.
 //!
 //! [`compile`] turns a query into a [`Plan`]. A [`Run`] of that plan takes events and clock ticks and hands rows to a
-//! callback. Each output's rows are a function of the events alone: ticks, saves and restores change when a row comes
+//! callback. Each output's rows are a function of the events alone: ticks, pauses, saves and restores change when a row comes
 //! out, never which rows do or their order.
 //!
 //! ```
@@ -41,8 +41,8 @@ pub use float::LongFloat;
 pub use json::write_json_string;
 pub use plan::{Input, Output, Plan, Selection, compile, compile_partitioned, compile_with};
 pub use run::{
-    Cells, Counters, Event, Fault, Index, Indexer, KafkaRecord, Metadata, MissingField, OnLate,
-    Outcome, References, Row, Run, Sink, TimePolicy,
+    Cells, Counters, Event, Fault, Index, Indexer, KafkaRecord, Metadata, MissingField, OnLate, Outcome,
+    References, Row, Run, Sink, Slice, StateSize, TimePolicy,
 };
 pub use script::{Functions, ScriptError, interruptible};
 pub use system::system_fields;

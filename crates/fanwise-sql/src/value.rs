@@ -62,6 +62,21 @@ impl Clone for Value {
     }
 }
 
+impl Value {
+    /// About what it takes in memory, with all that it shares with other values.
+    #[inline]
+    pub fn memory(&self) -> usize {
+        let all = |values: &[Value]| values.iter().map(Value::memory).sum::<usize>();
+        let held = match self {
+            Value::Text(text) if text.is_heap_allocated() => text.len(),
+            Value::Array(items) => all(items),
+            Value::Record(record) => size_of_val(&*record.names) + all(&record.values),
+            _ => 0,
+        };
+        size_of::<Value>() + held
+    }
+}
+
 /// Named values in order. No two names differ only by case.
 #[derive(Clone, Debug, Default)]
 pub struct Record {

@@ -42,6 +42,8 @@ enum Trial {
     Damage(damage::Rounds),
     /// Fills a small disk, first with messages and then with another file. Needs root
     FullDisk,
+    /// Fills a small disk with a job's SQLite output. Needs root
+    FullOutput,
     /// Runs on a disk whose syncs begin to fail. Needs root
     FailingDisk,
     /// Sends garbled requests to every API. A debug build also notices overflows
@@ -74,6 +76,7 @@ async fn main() -> Result<()> {
         }
         Trial::Damage(rounds) => damage::run(&binary, scratch, rounds, &mut rng).await,
         Trial::FullDisk => space::full_disk(&binary, scratch).await,
+        Trial::FullOutput => space::full_output(&binary, scratch).await,
         Trial::FailingDisk => space::failing_disk(&binary, scratch).await,
         Trial::Fuzz { rounds } => fuzz::run(&binary, rounds, &mut rng).await,
         Trial::Memory { mebibytes } => memory::run(&binary, scratch, mebibytes).await,

@@ -6,10 +6,11 @@ use std::path::Path;
 use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result, ensure};
+use serde_json::json;
 use tokio::time::sleep;
 
 use crate::disk::Disk;
-use crate::load::Ledger;
+use crate::load::{Ledger, create_topic, publish};
 use fanwise_harness::{Binary, TIMEOUT};
 use fanwise_harness::{is_outage, is_overload};
 
@@ -68,6 +69,37 @@ pub async fn full_disk(binary: &Binary, scratch: &Path) -> Result<()> {
 }
 
 /// An image on a disk too small for it accepts writes, and then fails their sync.
+pub async fn full_output(binary: &Binary, scratch: &Path) -> Result<()> {
+    const JOB: &str = "query = 'SELECT o.pad INTO copies FROM orders o CROSS APPLY GetArrayElements(o.times) AS t'
+        inputs.orders.topic = 'orders.fifo'
+        outputs.copies = { kind = 'sqlite', path = 'copies.db', table = 'copies' }";
+    let disk = Disk::new(&scratch.join("disk.img"), 32)?;
+    let server = binary.start(&disk.data()).await?;
+    let api = &server.api;
+    create_topic(api).await?;
+    api.sqs("CreateQueue", "unrelated", json!({})).await?;
+    server.start_job("copies", JOB)?;
+    let event = json!({ "pad": "x".repeat(50_000), "times": vec![0; 1000] });
+    publish(api, "g", "1", &event.to_string()).await?;
+    let started = Instant::now();
+    while !api.job_status("copies").await?.contains("storage") {
+        ensure!(started.elapsed() < TIMEOUT, api.job_status("copies").await?);
+        sleep(Duration::from_millis(50)).await;
+    }
+    let message = json!({ "MessageBody": "x" });
+    api.sqs("SendMessage", "unrelated", message).await?;
+    for _ in 0..200 {
+        ensure!(
+            api.receive("unrelated", 0).await?.len() == 1,
+            "a message is missing"
+        );
+    }
+    println!(
+        "a job waits once its SQLite file has its share of the disk, and a queue beside it goes on"
+    );
+    server.stop().await
+}
+
 pub async fn failing_disk(binary: &Binary, scratch: &Path) -> Result<()> {
     let small = Disk::new(&scratch.join("small.img"), 32)?;
     let disk = Disk::new(&small.mount.join("disk.img"), 128)?;

@@ -12,9 +12,8 @@ use crate::reply::Result;
 
 impl Admin {
     pub(crate) async fn try_query(&self, request: TryQuery) -> Result<QueryResult> {
-        // The permit goes with the work, which outlives a caller who gives up.
-        let permit = self.trials.clone().try_acquire_owned();
-        let permit = permit
+        let permit = self.trials.try_acquire();
+        let _permit = permit
             .map_err(|_| Error::Overloaded("other queries are being tried; try again".into()))?;
         let mut trial = match &request.job {
             Some(job) => self.jobs.trial(job, &request.query).await?,
@@ -46,14 +45,7 @@ impl Admin {
             });
             samples.push(sample.messages.into());
         }
-        let engine = self.engine.clone();
-        // Scripts end with the request, so that a shutdown need not wait for them.
-        let (request, _while_awaited) = tokio::sync::oneshot::channel::<()>();
-        let work = tokio::task::spawn_blocking(move || {
-            let _permit = permit;
-            fanwise_jobs::interruptible(move || request.is_closed(), || trial.run(&engine, samples))
-        });
-        let report = work.await.ok().flatten().ok_or(Error::Stopped)??;
+        let report = self.jobs.run_trial(trial, samples).await?;
         Ok(QueryResult { report, inputs })
     }
 

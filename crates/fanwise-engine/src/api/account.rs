@@ -54,16 +54,31 @@ impl Engine {
 
     /// Whether a job's files beside the store, which have `held` bytes, may grow by `more`. `holder` names the job.
     pub fn admit_to_disk(&self, holder: &str, held: u64, more: u64) -> Result<()> {
-        let is_on_disk = self.account().sizes().stored == 0;
-        let Some(mut room) = self.store().filter(|_| is_on_disk).and_then(|it| it.room()) else {
+        let Some(level) = self.disk_level(held) else {
             return Ok(());
         };
-        room.used += held;
-        match storage_level(room, true) {
+        match level {
             level if level.admits(held, more) => Ok(()),
             level if level.free() < more => Err(storage_is_full(self.account())),
             _ => Err(past_share(self.account(), Reason::Storage, holder)),
         }
+    }
+
+    /// The most that [`Engine::admit_to_disk`] would admit. `None` if there is no limit.
+    pub fn room_on_disk(&self, held: u64) -> Option<u64> {
+        Some(self.disk_level(held)?.available(held))
+    }
+
+    fn disk_level(&self, held: u64) -> Option<Level> {
+        let is_on_disk = self.account().sizes().stored == 0;
+        let mut room = self.store().filter(|_| is_on_disk)?.room()?;
+        room.used += held;
+        Some(storage_level(room, true))
+    }
+
+    /// What jobs may still write to the store. `None` if it cannot tell.
+    pub fn room_for_jobs(&self) -> Option<u64> {
+        Some(self.store()?.room()?.free_for_jobs)
     }
 
     /// Call before a key sends to a queue or publishes to a topic. Refuses if the key has reached its quota of bytes.

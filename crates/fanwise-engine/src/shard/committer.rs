@@ -6,6 +6,7 @@ use fanwise_broker::{Commit, Write};
 use fanwise_model::Millis;
 use fanwise_store::{Batch, Table};
 use serde::{Deserialize, Serialize};
+use tokio::sync::watch;
 use tokio::time::timeout;
 
 use super::{Core, Reply, Shard};
@@ -61,6 +62,7 @@ pub struct Committer(pub(super) Shard);
 #[must_use]
 pub struct Sealed {
     commit: Option<Commit>,
+    log_changes: Vec<watch::Sender<()>>,
     is_last: bool,
 }
 
@@ -127,6 +129,7 @@ impl Committer {
         let Core {
             broker,
             polls,
+            log_changes,
             replies,
             syncing,
             phase,
@@ -139,14 +142,23 @@ impl Committer {
             shared.index.lock().set(broker.index_size());
         }
         *syncing = Some(std::mem::take(replies));
+        let changed = broker.changed_logs();
         Sealed {
+            log_changes: changed.filter_map(|it| log_changes.remove(&it)).collect(),
             commit: broker.seal(now),
             is_last: *phase == Phase::Stopping,
         }
     }
 
     /// The second half: stores the commit, then answers those who waited for it.
-    pub fn store(&mut self, Sealed { commit, is_last }: Sealed) {
+    pub fn store(
+        &mut self,
+        Sealed {
+            commit,
+            log_changes,
+            is_last,
+        }: Sealed,
+    ) {
         let shared = &self.0.0;
         let mut took = None;
         if let Some(Commit {
@@ -169,6 +181,7 @@ impl Committer {
             core.syncing.take()
         };
         replies.into_iter().flatten().for_each(Reply::send);
+        drop(log_changes);
         let _ = shared.committed.send(());
         if is_last {
             self.0.finish(Ok(()));

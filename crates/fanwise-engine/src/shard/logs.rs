@@ -8,6 +8,7 @@ use fanwise_broker::records::Records;
 use fanwise_broker::{Broker, Timeline};
 use fanwise_model::{Error, Id, LogStatus, Message, MessageRef, Millis, Setback, Time};
 use fanwise_store::Table;
+use futures_util::stream::{FuturesUnordered, StreamExt};
 use serde::{Deserialize, Serialize};
 
 use super::Shard;
@@ -93,16 +94,22 @@ impl Shard {
 
     /// Waits until one of these logs ends beyond the given offset. False if the shard closes first.
     pub async fn log_grown(&self, ends: &[(Id, u64)]) -> Result<bool> {
-        let mut committed = self.0.committed.subscribe();
         loop {
-            for (topic, end) in ends {
-                if status(&self.lock()?.0.broker, *topic)?.end > *end {
-                    return Ok(true);
+            let mut changes = Vec::new();
+            {
+                let (mut core, _) = self.lock()?;
+                for (topic, end) in ends {
+                    if status(&core.broker, *topic)?.end > *end {
+                        return Ok(true);
+                    }
+                    changes.push(core.log_changes.entry(*topic).or_default().subscribe());
                 }
             }
+            let changes = changes.iter_mut().map(|it| it.changed());
+            let mut changes: FuturesUnordered<_> = changes.collect();
             tokio::select! {
                 biased;
-                _ = committed.changed() => {}
+                Some(_) = changes.next() => {}
                 () = self.0.lifecycle.reached(Phase::Closing) => return Ok(false),
             }
         }

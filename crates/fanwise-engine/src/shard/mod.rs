@@ -22,6 +22,7 @@ mod replay;
 mod transfers;
 mod trim;
 
+use std::collections::BTreeMap;
 use std::sync::atomic::AtomicBool;
 use std::sync::atomic::Ordering::SeqCst;
 use std::sync::{Arc, Weak};
@@ -30,7 +31,7 @@ use async_trait::async_trait;
 use bytes::Bytes;
 use fanwise_account::{Account, Reservation, Sizes};
 use fanwise_broker::{Broker, ShardId};
-use fanwise_model::{Error, Time};
+use fanwise_model::{Error, Id, Time};
 use fanwise_store::{Store, StoreError};
 use parking_lot::{Condvar, Mutex, MutexGuard, RwLock};
 use tokio::sync::{Notify, oneshot, watch};
@@ -139,6 +140,8 @@ pub(crate) struct Core {
     pub broker: Broker,
     time: SteadyTime,
     polls: Polls,
+    /// For each log that a reader waits on. The commit that changes the log drops its sender, and no other wakes them.
+    log_changes: BTreeMap<Id, watch::Sender<()>>,
     /// Those who wait for the open commit.
     replies: Vec<Reply>,
     /// Those who wait for the commit being synced, if there is one.

@@ -56,6 +56,7 @@ impl Shard {
             time: SteadyTime::new(resumed, anchor, broker.timeline().offset()),
             broker,
             polls: <_>::default(),
+            log_changes: <_>::default(),
             replies: Vec::new(),
             syncing: None,
             sleeping_until: None,

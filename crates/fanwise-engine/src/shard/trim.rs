@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 use std::time::Duration;
 
 use fanwise_broker::{Broker, Segment, Timeline};
-use fanwise_model::{Catalog, Error, Id, Millis, Time};
+use fanwise_model::{Catalog, Error, Id, Millis, Reader, Time};
 
 use super::Shard;
 use crate::Result;
@@ -28,13 +28,17 @@ impl Rule {
     fn new(catalog: &Catalog, broker: &Broker, now: Time, topic: Id, shard: &Shard) -> Self {
         let archive = catalog.topics.by_id(topic).and_then(|topic| topic.archive);
         let readers = || catalog.readers_of(topic);
-        let positions = readers().filter_map(|reader| broker.mark(&reader.key));
+        // What has been read gives way before publishes have to be refused.
+        let is_short = shard.0.store.is_short_of_space();
+        let positions = readers().filter_map(|reader| {
+            let needed = is_short.then(|| broker.mark(&Reader::needed_mark(&reader.key)));
+            broker.mark(&reader.key).max(needed.flatten())
+        });
         Self {
             timeline: broker.timeline().clone(),
             now,
             archive_keep: archive.map_or(0, |archive| archive.keep),
-            // What has been read gives way before publishes have to be refused.
-            readers_keep: match shard.0.store.is_short_of_space() {
+            readers_keep: match is_short {
                 true => 0,
                 false => readers().map(|reader| reader.keep).max().unwrap_or(0),
             },

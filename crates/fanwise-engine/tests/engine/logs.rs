@@ -232,3 +232,29 @@ async fn a_replay_that_was_stored_without_a_reader_goes_on_from_its_status() {
     eventually(|| replay_status(&engine, subscription) == ReplayStatus::Completed).await;
     assert_eq!(contents(&engine, queue).await, ["2", "3"]);
 }
+
+#[tokio::test]
+async fn a_reader_that_waits_is_woken_only_by_its_own_log() {
+    let engine = Engine::in_memory();
+    let (topic, queue) = (
+        topic_with_reader(&engine).await,
+        queue(&engine, "q", FIFO).await,
+    );
+    let (ends, mut wakings) = ([(topic, 0)], 0);
+    let waiting = engine.clone();
+    let reader = tokio::spawn(async move {
+        let mut grown = std::pin::pin!(waiting.log_grown(&ends));
+        let counted = std::future::poll_fn(|context| {
+            wakings += 1;
+            grown.as_mut().poll(context)
+        });
+        counted.await.unwrap();
+        wakings
+    });
+    for n in 0..20 {
+        engine.send(queue, &[message(n)]).await.unwrap();
+    }
+    assert!(!reader.is_finished());
+    engine.publish(topic, &[message(0)]).await.unwrap();
+    assert!(reader.await.unwrap() <= 3);
+}

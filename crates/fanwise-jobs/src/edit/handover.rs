@@ -3,6 +3,7 @@
 use std::sync::Arc;
 
 use fanwise_engine::Transaction;
+use fanwise_model::Reader;
 use fanwise_sql::Row;
 
 use super::new_run::{LeftOff, NewRun};
@@ -40,6 +41,7 @@ pub(crate) async fn hand_over(
         let reader = job.keys.reader(topic);
         let needed = seek(engine, topic, run.new.era, from, read_back).await?;
         let needed = log::reader_position(engine, topic, needed);
+        hold.marks.push((Reader::needed_mark(&reader), None));
         if engine.mark(&reader).await? > Some(needed)
             && run.old.cursors.iter().any(|it| it.topic == topic)
         {

@@ -12,7 +12,7 @@ use crate::Result;
 use crate::definition::Named;
 use crate::input::{kafka, log, seek};
 use crate::job::Job;
-use crate::store::{Checkpoint, Cursor, Cut, OutputState, Revision, Sequence};
+use crate::store::{Checkpoint, Cursor, Cut, OutputState, Revision, Sequence, StoredState};
 use crate::time::timestamp;
 
 /// For each output, where the old run left off.
@@ -130,7 +130,8 @@ impl<'a> NewRun<'a> {
         let (keys, cursors) = (self.job.keys, &self.new.cursors);
         let position = |it: &Cursor| log::reader_position(self.job.engine(), it.topic, it.next);
         let keep_from: Vec<u64> = cursors.iter().map(position).collect();
-        let mut transaction = keys.save(&self.new, None, &keep_from);
+        let state = StoredState::erase(self.job.engine(), keys).await?;
+        let mut transaction = keys.save(&self.new, state, &keep_from, &[]);
         transaction.blobs.extend(keys.forget_blobs(&self.old));
         let marks = &mut transaction.marks;
         marks.extend(keys.forget_marks(&self.old, &self.new));

@@ -15,7 +15,7 @@ use crate::definition::Definition;
 use crate::input::{EventReader, Part, READ_BYTES, Rejected, kafka, log, seek};
 use crate::job::Job;
 use crate::output::DeadLetters;
-use crate::run::too_late;
+use crate::run::{Timer, blocking, too_late};
 use crate::store::{Cursor, Position, Revision, Skips};
 use crate::time::{before, timestamp};
 use crate::{Counts, Error, Result};
@@ -78,6 +78,7 @@ struct Stamper<'a> {
     input: usize,
     reader: EventReader,
     run: Option<Run>,
+    timer: Timer,
 }
 
 impl<'a> Stamper<'a> {
@@ -88,29 +89,30 @@ impl<'a> Stamper<'a> {
             definition,
             input,
             run: None,
+            timer: Timer::start(),
         }
     }
 
     /// The event's timestamp, or why it is dropped.
-    fn stamp(&mut self, logged: &Logged, part: &Part) -> Result<Result<Timestamp, Fault>> {
-        let definition = self.definition;
-        let is_fresh = self.run.is_none();
-        let mut run = match self.run.take() {
-            Some(run) => run,
-            None => definition
-                .query_from(None)
-                .map_err(|error| Error::Refused(error.to_string()))?,
-        };
-        let outcome = self
-            .reader
-            .lend(logged, part, |it| run.push(it, &mut |_| {}));
-        let stamp = run.last_stamp();
-        self.run = outcome.is_ok().then_some(run);
-        match outcome {
-            Ok(Outcome::Dropped(fault)) => Ok(Err(fault)),
-            // The failure may be an earlier event's, and have come before this one was stamped.
-            Err(_) if !is_fresh => self.stamp(logged, part),
-            _ => Ok(Ok(stamp)),
+    async fn stamp(&mut self, logged: &Logged, part: &Part) -> Result<Result<Timestamp, Fault>> {
+        let (definition, reader) = (self.definition, &self.reader);
+        loop {
+            let is_fresh = self.run.is_none();
+            let mut run = match self.run.take() {
+                Some(run) => run,
+                None => blocking(|| definition.query_from(None))
+                    .map_err(|error| Error::Refused(error.to_string()))?,
+            };
+            let push = |timer: &mut Timer| reader.lend(logged, part, |it| run.push_in(it, timer));
+            let outcome = self.timer.complete(&definition.plan, push).await?;
+            let stamp = run.last_stamp();
+            self.run = outcome.is_ok().then_some(run);
+            match outcome {
+                Ok(Outcome::Dropped(fault)) => return Ok(Err(fault)),
+                // The failure may be an earlier event's, and have come before this one was stamped.
+                Err(_) if !is_fresh => {}
+                _ => return Ok(Ok(stamp)),
+            }
         }
     }
 }
@@ -152,7 +154,7 @@ impl Search<'_> {
                     if position >= self.end || skipped.contains(&position) {
                         continue;
                     }
-                    let Some((fault, is_rejected)) = self.fault_of(&logged, &part)? else {
+                    let Some((fault, is_rejected)) = self.fault_of(&logged, &part).await? else {
                         continue;
                     };
                     // The new run itself counts what it rejects from `seen` on, and sends it from `sent_to` on.
@@ -177,11 +179,12 @@ impl Search<'_> {
     }
 
     /// Why the event is an orphan, and whether the new query itself rejects it.
-    fn fault_of(&mut self, logged: &Logged, part: &Part) -> Result<Option<(Fault, bool)>> {
-        let old = self.old.stamp(logged, part)?;
-        let new = (logged.offset >= self.cursor.next)
-            .then(|| self.new.stamp(logged, part))
-            .transpose()?;
+    async fn fault_of(&mut self, logged: &Logged, part: &Part) -> Result<Option<(Fault, bool)>> {
+        let old = self.old.stamp(logged, part).await?;
+        let new = match logged.offset >= self.cursor.next {
+            true => Some(self.new.stamp(logged, part).await?),
+            false => None,
+        };
         let open_since = self
             .from
             .map(|it| before(it, self.old.definition.plan.reach()));

@@ -4,12 +4,14 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use async_trait::async_trait;
-use fanwise_outputs::{Origin, Progress, Row};
+use fanwise_outputs::{Origin, Output, Progress, Row};
 use tokio::sync::{mpsc, watch};
 use tokio::time::{Instant, sleep_until};
 
+use super::counted::Counted;
 use super::dead_letters::DeadLetters;
 use super::delivery::{Delivery, Owner, Stall};
+use super::rows::Rows;
 use super::stream::StreamOutput;
 use crate::definition::{self, Destination, Named};
 use crate::job::{Confirmed, Job, OpenCall};
@@ -44,8 +46,11 @@ impl Writer {
             output: name.clone(),
             run: checkpoint.run.clone(),
         };
-        let opened = match &output.value.destination {
-            Destination::Database(target) => (context.connector)(target, origin, &context.access),
+        let opened: Box<dyn Output> = match &output.value.destination {
+            Destination::Database(target) => Box::new(Counted::new(
+                job.clone(),
+                (context.connector)(target, origin, &context.access),
+            )),
             Destination::Stream {
                 stream,
                 group,
@@ -101,7 +106,7 @@ impl Writer {
     /// Ends only with an error, or when the worker has gone.
     pub async fn run(
         mut self,
-        mut batches: mpsc::Receiver<Vec<Row>>,
+        mut batches: mpsc::Receiver<Rows>,
         confirmed: watch::Sender<Confirmed>,
         dead_letters: DeadLetters,
     ) -> Result<()> {
@@ -114,11 +119,15 @@ impl Writer {
         });
         let mut first = self.delivery.owner.checkpointed;
         loop {
-            let received = self.receive(&mut batches, &confirmed).await?;
+            let mut received = self.receive(&mut batches, &confirmed).await?;
             if received.is_empty() {
                 return Ok(());
             }
-            let rows: Vec<Row> = received.into_iter().flatten().collect();
+            // They stay counted for as long as `received` lives.
+            let rows = received
+                .iter_mut()
+                .flat_map(|it| std::mem::take(&mut it.rows));
+            let rows: Vec<Row> = rows.collect();
             let end = first + rows.len() as u64;
             if self.delivery.owner.offered.is_some_and(|it| it < end) {
                 self.job.set_offered(&self.name, end).await?;

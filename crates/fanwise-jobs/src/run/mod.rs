@@ -1,37 +1,43 @@
 //! A run: a job's query at work on its logs. It goes a batch at a time, and its rows depend on the logs alone.
 
+mod blocking;
+mod compute;
 mod failure;
-mod scripts;
+mod released;
+mod schedule;
+mod slice;
 mod state_limit;
 mod worker;
 
 use std::collections::BTreeSet;
+use std::ops::RangeInclusive;
 use std::sync::Arc;
+use std::task::Poll;
 use std::time::Duration;
 
-use bytes::Bytes;
-use fanwise_engine::Logged;
 use fanwise_model::Time;
-use fanwise_sql::{Fault, Outcome, Row, RunError, Timestamp};
+use fanwise_sql::{Fault, Row, RunError, Timestamp};
 
 use crate::definition::{Definition, Named, Output};
-use crate::input::{EventReader, MergedLogs, Part, Rejected};
+use crate::input::{EventReader, MergedLogs, Rejected};
 use crate::job::Job;
 use crate::reference::Tables;
-use crate::store::{Checkpoint, Position, Sequence, Skips};
+use crate::store::{Checkpoint, NewState, Position, Sequence, Skips, StoredState};
 use crate::time::timestamp;
 use crate::{Error, Result};
+pub(crate) use blocking::{STOP, blocking};
+use blocking::{blocking_if, with_scripts};
+use compute::{Unfinished, Work};
 pub(crate) use failure::Failure;
-pub(crate) use scripts::STOP;
+use released::{Amount, Released};
+pub(crate) use slice::Timer;
+pub(crate) use state_limit::StateLimit;
 pub(crate) use worker::{PendingEdit, Worker};
 
-/// A batch ends soon after either, which bounds memory and the time between yields.
-const BATCH_BYTES: usize = 512 << 10;
-const BATCH_ROWS: usize = 10_000;
-/// What an event costs besides its body.
-const EVENT_BYTES: usize = 64;
-/// A longer pause between arrivals is crossed in steps.
-const GAP: Time = 20;
+/// A batch ends once its rows take this much memory. The less the job may take, the sooner.
+const BATCH_ROW_BYTES: RangeInclusive<u64> = 16 << 10..=2 << 20;
+/// One step of the query counts as this much input, since it can add as much to the state.
+pub(crate) const STEP_BYTES: u64 = 8;
 
 pub(crate) struct Run {
     pub definition: Arc<Definition>,
@@ -48,10 +54,12 @@ pub(crate) struct Run {
     left_out: BTreeSet<(usize, Position)>,
     /// The other skipped events, each with the part of the query that leaves it out.
     skipped: Vec<(usize, Position, u64)>,
-    /// For each row of this batch, its output unless an earlier run wrote it.
-    released: Vec<Option<usize>>,
-    /// The last batch ended within a millisecond, so this one ends at the first chance.
-    wants_checkpoint: bool,
+    stored: StoredState,
+    state_limit: StateLimit,
+    released: Released,
+    unfinished: Option<Unfinished>,
+    /// The arrival of the last message, unless the clock has since been moved past it.
+    last_arrival: Option<Time>,
 }
 
 /// Takes each row that is not left out, with its number and rank.
@@ -61,6 +69,12 @@ pub(crate) type Emit<'a> = &'a mut (dyn FnMut(u64, u64, Row) + Send);
 pub(crate) struct Batch {
     pub rejected: Vec<Rejected>,
     pub input_bytes: usize,
+    /// What all its rows took in memory, also those that were left out.
+    pub row_bytes: usize,
+    /// For each output, the rows that were emitted.
+    pub emitted: Vec<Amount>,
+    pub steps: u64,
+    pub time: Duration,
     /// Whether any event was taken or any row released.
     pub is_eventful: bool,
     /// Whether it ended between two milliseconds of arrival, where a checkpoint can be taken.
@@ -68,9 +82,19 @@ pub(crate) struct Batch {
     pub is_caught_up: bool,
     /// The query cannot go on.
     pub failure: Option<RunError>,
-    /// For each row that was emitted and is taken back, its output. These came last, and the event at fault may have
-    /// shaped them.
-    pub retracted: Vec<usize>,
+    /// The event at fault cannot be skipped, since too many of its rows came before the failure to be held back.
+    pub is_partly_given: bool,
+    /// For each output, the last rows of this batch and of earlier ones that no output may have yet: the event that
+    /// is being played may have shaped them. After a failure they are taken back.
+    pub held: Vec<Amount>,
+}
+
+/// A checkpoint that is yet to be stored.
+pub(crate) struct Snapshot {
+    pub checkpoint: Checkpoint,
+    pub state: NewState,
+    /// For each input, the first offset of an event that waits in the state. A skip would need it for its dead letter.
+    pub first_waiting: Vec<Option<u64>>,
 }
 
 impl Run {
@@ -81,7 +105,11 @@ impl Run {
         mut position: Checkpoint,
     ) -> Result<Self> {
         let (engine, plan) = (job.engine(), &definition.plan);
-        let state = job.keys.load_state(engine, &position).await?;
+        let (budget, max) = (&engine.account().jobs, job.context.state_bytes_max);
+        let state_limit = StateLimit::new(budget, job.holder(), max, position.state_size)?;
+        let _loading = budget.charge(&job.holder(), position.state_size.saved);
+        let stored = StoredState::load(engine, job.keys).await?;
+        let state = stored.read(engine, &position).await?;
         let (skips, digest) = (
             Skips::load(engine, job.keys).await?,
             definition.query_digest(),
@@ -105,7 +133,7 @@ impl Run {
                 }
             }
         }
-        let query = start_query(&definition, state.as_deref(), &position, &skipped)?;
+        let query = blocking(|| start_query(&definition, state.as_deref(), &position, &skipped))?;
         let take = |output: &Named<Output>| {
             std::mem::take(&mut position.outputs.entry(output.key()).or_default().sequence)
         };
@@ -122,26 +150,40 @@ impl Run {
             readers,
             left_out,
             skipped,
-            released: Vec::new(),
+            stored,
+            state_limit,
+            released: Released::default(),
             definition,
             query,
             position,
             sequences,
-            wants_checkpoint: false,
+            unfinished: None,
+            last_arrival: None,
         })
     }
 
-    /// The checkpoint and the query's state. Only after a batch that [`Batch::can_checkpoint`].
-    pub fn snapshot(&self) -> Result<(Checkpoint, Bytes)> {
+    /// Only after a batch that [`Batch::can_checkpoint`].
+    pub fn snapshot(&mut self) -> Result<Snapshot> {
+        self.position.state_size = self.state_limit.measure(|| self.query.state_size());
         let mut checkpoint = self.position.clone();
         checkpoint.has_state = true;
         for (output, sequence) in self.definition.outputs.iter().zip(&self.sequences) {
             let state = checkpoint.outputs.entry(output.key()).or_default();
             state.sequence = sequence.clone();
         }
-        let state = self.query.save();
-        let state = state.map_err(|error| Error::Refused(error.to_string()))?;
-        Ok((checkpoint, state.into()))
+        let (stored, query) = (&self.stored, &self.query);
+        let divide = || stored.divide(|out| query.save_to(out));
+        let state = blocking_if(self.state_limit.is_large(), divide);
+        let mut first_waiting = vec![None; checkpoint.cursors.len()];
+        for (input, position) in query.waiting_events() {
+            let offset = Position::from(position).offset;
+            first_waiting[input] = Some(offset.min(first_waiting[input].unwrap_or(offset)));
+        }
+        Ok(Snapshot {
+            checkpoint,
+            state: state.map_err(|error| Error::Refused(error.to_string()))?,
+            first_waiting,
+        })
     }
 
     /// Starts the query afresh if the system clock was set back here. Only after a batch that caught up.
@@ -168,11 +210,6 @@ impl Run {
         self.sequences.iter().map(|it| it.rows).collect()
     }
 
-    /// Costs as much as a snapshot. A query that has failed has no state.
-    pub fn state_bytes(&self) -> u64 {
-        self.query.save().map_or(0, |state| state.len() as u64)
-    }
-
     /// When the passing of time alone may next release a row.
     pub fn next_due(&self) -> Option<Time> {
         self.query
@@ -182,26 +219,35 @@ impl Run {
 
     pub async fn step(&mut self, emit: Emit<'_>) -> Result<Batch> {
         self.logs.fill().await?;
-        let mut batch = Batch {
-            is_eventful: self.update_tables().await?,
-            ..Batch::default()
+        let has_new_tables = self.unfinished.is_none() && self.update_tables().await?;
+        let (plan, outputs) = (self.definition.plan.clone(), self.sequences.len());
+        let row_bytes_max = (self.state_limit.available() / 8)
+            .clamp(*BATCH_ROW_BYTES.start(), *BATCH_ROW_BYTES.end());
+        let mut work = Work {
+            batch: Batch {
+                emitted: vec![Amount::default(); outputs],
+                ..Batch::default()
+            },
+            emit,
+            timer: Timer::start(),
+            row_bytes_max: row_bytes_max as usize,
         };
-        let rows_before = self.query.counters().rows;
-        self.released.clear();
-        batch.failure = match self.definition.plan.functions().is_empty() {
-            true => self.compute(&mut batch, emit).err(),
-            false => scripts::with_scripts(|| self.compute(&mut batch, emit))?.err(),
-        };
-        if let Some(origin) = batch.failure.as_ref().and_then(|it| it.event.as_ref()) {
-            let unsure = &self.released[(origin.rows_before - rows_before) as usize..];
-            batch.retracted = unsure.iter().flatten().copied().collect();
-            batch
-                .retracted
-                .iter()
-                .for_each(|it| self.sequences[*it].rows -= 1);
+        let outcome = with_scripts(&plan, || self.compute(&mut work))?;
+        let mut batch = work.batch;
+        match outcome {
+            Poll::Pending => batch.held = self.released.by_output(outputs),
+            Poll::Ready(Ok(())) => batch.can_checkpoint = true,
+            Poll::Ready(Err(failure)) => self.take_back(failure, &mut batch),
+        }
+        let (clock, watermark) = (self.position.clock, self.position.watermark);
+        for sequence in &mut self.sequences {
+            sequence.prune(clock, watermark, !plan.has_substreams());
         }
         self.position.missing_fields = Some(self.query.missing_fields().cloned().collect());
-        batch.is_eventful |= self.query.counters().rows > rows_before;
+        batch.is_eventful |= has_new_tables || batch.row_bytes > 0;
+        batch.time = work.timer.elapsed();
+        let work = batch.input_bytes as u64 + batch.steps * STEP_BYTES;
+        self.state_limit.note_work(work, || self.query.state_size());
         Ok(batch)
     }
 
@@ -226,158 +272,16 @@ impl Run {
             .await
     }
 
-    fn compute(&mut self, batch: &mut Batch, emit: Emit) -> Result<(), RunError> {
-        // To leave out exactly the rows that the run before an edit wrote, the clock must stop where that run's did.
-        let stops = self
-            .sequences
-            .iter()
-            .filter_map(|it| Some(it.cut.ahead?.clock));
-        let limit = stops
-            .chain(self.tables.next_change(self.position.era))
-            .fold(self.logs.horizon(), Time::min);
-        let (mut last_arrival, rows_before) = (None, self.query.counters().rows);
-        let clock = loop {
-            if self.logs.is_starved() {
-                self.wants_checkpoint = true;
-                return Ok(());
-            }
-            let next = self.logs.peek().filter(|(_, arrived)| *arrived < limit);
-            let until = next.map_or(limit, |(_, arrived)| arrived);
-            if until > last_arrival.unwrap_or(self.position.clock) + GAP
-                && let Some(clock) = self.cross_gap(until, rows_before + BATCH_ROWS as u64, emit)?
-            {
-                break clock;
-            }
-            let Some((input, arrived)) = next else {
-                break limit;
-            };
-            let is_full = batch.input_bytes >= BATCH_BYTES
-                || self.query.counters().rows - rows_before >= BATCH_ROWS as u64;
-            if (is_full || self.wants_checkpoint) && last_arrival.is_some_and(|last| last < arrived)
-            {
-                break arrived;
-            } else if is_full {
-                self.wants_checkpoint = true;
-                return Ok(());
-            }
-            let Some(logged) = self.logs.pop(input) else {
-                break arrived;
-            };
-            batch.input_bytes += logged.message.body.len() + EVENT_BYTES;
-            last_arrival = Some(arrived);
-            batch.is_eventful = true;
-            self.push_message(input, logged, &mut batch.rejected, emit)?;
-        };
-        self.query.tick(timestamp(clock), &mut |row| {
-            self.released.push(admit(&mut self.sequences, row, emit))
-        })?;
-        (self.position.clock, self.position.watermark) =
-            (clock.max(self.position.clock), self.query.watermark());
-        let is_ordered = !self.definition.plan.has_substreams();
-        self.sequences
-            .iter_mut()
-            .for_each(|it| it.prune(clock, self.position.watermark, is_ordered));
-        (
-            batch.can_checkpoint,
-            batch.is_caught_up,
-            self.wants_checkpoint,
-        ) = (true, clock == self.logs.horizon(), false);
-        Ok(())
-    }
-
-    /// Ticks through a pause in the input, since one tick to its end could release more rows than fit in memory.
-    /// Gives the clock if it stopped short, which it does once the run has released `rows_max` rows.
-    fn cross_gap(
-        &mut self,
-        until: Time,
-        rows_max: u64,
-        emit: Emit,
-    ) -> Result<Option<Time>, RunError> {
-        let mut clock = 0;
-        while let Some(due) = self
-            .next_due()
-            .map(|it| it.max(clock + 1))
-            .filter(|it| *it < until)
-        {
-            clock = due;
-            self.query.tick(timestamp(clock), &mut |row| {
-                self.released.push(admit(&mut self.sequences, row, emit))
-            })?;
-            if self.query.counters().rows >= rows_max {
-                return Ok(Some(clock));
+    /// Takes back the rows that the event at fault may have shaped.
+    fn take_back(&mut self, mut failure: RunError, batch: &mut Batch) {
+        if let Some(origin) = &mut failure.event {
+            batch.is_partly_given = !self.released.narrow_to(origin, self.query.counters().rows);
+            batch.held = self.released.by_output(self.sequences.len());
+            for (sequence, held) in self.sequences.iter_mut().zip(&batch.held) {
+                sequence.rows -= held.rows as u64;
             }
         }
-        Ok(None)
-    }
-
-    fn push_message(
-        &mut self,
-        input: usize,
-        logged: Logged,
-        rejected: &mut Vec<Rejected>,
-        emit: Emit,
-    ) -> Result<(), RunError> {
-        let mut faults = Vec::new();
-        let pushed = self.readers[input].parts(&logged).try_for_each(|part| {
-            faults.extend(self.push(input, &logged, &part, emit)?.map(|it| (part, it)));
-            Ok(())
-        });
-        if pushed.is_ok() {
-            let cursor = &mut self.position.cursors[input];
-            cursor.next = logged.offset + 1;
-            cursor.seen = cursor.seen.max(cursor.next.into());
-        }
-        if !faults.is_empty() {
-            let logged = Arc::new(logged);
-            rejected.extend(faults.into_iter().map(|(part, fault)| Rejected {
-                input,
-                logged: logged.clone(),
-                part,
-                fault,
-            }));
-        }
-        pushed
-    }
-
-    /// Gives the reason if the event is dropped, and no earlier run has counted it.
-    fn push(
-        &mut self,
-        input: usize,
-        logged: &Logged,
-        part: &Part,
-        emit: Emit,
-    ) -> Result<Option<Fault>, RunError> {
-        let (position, before) = (part.position(logged), self.query.counters());
-        let is_new = position >= self.position.cursors[input].seen;
-        if self.left_out.contains(&(input, position)) {
-            self.position.counts.events += u64::from(is_new);
-            return Ok(None);
-        }
-        let sink = &mut |row: Row| self.released.push(admit(&mut self.sequences, row, emit));
-        let outcome = self.readers[input].lend(logged, part, |it| self.query.push(it, sink))?;
-        if !is_new {
-            return Ok(None);
-        }
-        let cursor = &mut self.position.cursors[input];
-        cursor.seen = part.end(logged);
-        self.position.counts.add(before, self.query.counters());
-        Ok(match outcome {
-            Outcome::Dropped(fault) => {
-                self.position.counts.failed += u64::from(matches!(fault, Fault::Failed(_)));
-                Some(fault)
-            }
-            _ if cursor.unwritten.is_some_and(|it| it <= position) => self.reject_if_orphaned(),
-            Outcome::Accepted | Outcome::Adjusted(_) => None,
-        })
-    }
-
-    /// Counts the last event as dropped if it belongs among the rows that the query before an edit wrote.
-    fn reject_if_orphaned(&mut self) -> Option<Fault> {
-        let stamp = self.query.last_stamp();
-        let from = self.sequences.iter().map(|it| it.cut.from).min().flatten();
-        let fault = too_late(stamp, from.filter(|it| stamp < *it)?);
-        self.position.counts.add_dropped(&fault);
-        Some(fault)
+        batch.failure = Some(failure);
     }
 }
 
@@ -403,12 +307,4 @@ fn start_query(
 pub(crate) fn too_late(stamp: Timestamp, from: Timestamp) -> Fault {
     let ticks = from.ticks().abs_diff(stamp.ticks());
     Fault::Late(Duration::from_nanos(ticks.saturating_mul(100)))
-}
-
-/// Numbers a row, passes it on and gives its output, unless an earlier run wrote it.
-fn admit(sequences: &mut [Sequence], row: Row, emit: Emit) -> Option<usize> {
-    let sequence = &mut sequences[row.output];
-    let rank = sequence.admit(row)?;
-    emit(sequence.rows - 1, rank, row);
-    Some(row.output)
 }

@@ -4,10 +4,11 @@
 //! on, and stored once every output has confirmed the rows before it.
 
 use std::future::pending;
+use std::pin::pin;
 use std::sync::Arc;
 use std::time::Duration;
 
-use bytes::Bytes;
+use fanwise_engine::account::Reservation;
 use fanwise_outputs::Row;
 use fanwise_sql::{RunError, Timestamp, Value, system_fields};
 use tokio::sync::{mpsc, watch};
@@ -15,21 +16,19 @@ use tokio::task::JoinSet;
 use tokio::time::{Instant, sleep, sleep_until, timeout};
 use tokio_util::sync::CancellationToken;
 
-use super::state_limit::StateLimit;
-use super::{Batch, Failure, Run};
+use super::released::Amount;
+use super::schedule::Schedule;
+use super::{Batch, Failure, Run, Snapshot};
 use crate::definition::{Definition, Named};
 use crate::input::{log, seek};
 use crate::job::{Confirmed, Job};
-use crate::output::{BATCHES_WAITING, DeadLetters, Writer};
+use crate::output::{BATCHES_WAITING, DeadLetters, RowMemory, Rows, Writer};
 use crate::store::Checkpoint;
 use crate::time::millis;
 use crate::{Error, Result};
 
 /// The least time between two looks at the logs, each of which costs a commit.
 const POLL_PAUSE: Duration = Duration::from_millis(5);
-const CHECKPOINT_PAUSE: Duration = Duration::from_secs(1);
-/// A large state lengthens the pause, so that saving it takes a small share of the disk.
-const CHECKPOINT_BYTES_A_SECOND: u64 = 2 << 20;
 /// How long a stop waits for the outputs. After that the previous checkpoint stands, which is as correct.
 const STOP_TIME: Duration = Duration::from_secs(3);
 
@@ -44,14 +43,18 @@ pub(crate) struct PendingEdit {
 pub(crate) struct Worker {
     job: Arc<Job>,
     run: Run,
-    state_limit: StateLimit,
     dead_letters: DeadLetters,
-    senders: Vec<mpsc::Sender<Vec<Row>>>,
+    senders: Vec<mpsc::Sender<Rows>>,
+    /// For each output, the rows that are held back, and their size: see [`Batch::held`].
+    held: Vec<(Vec<Row>, usize)>,
+    held_memory: Reservation,
+    row_memory: RowMemory,
     confirmed: Vec<watch::Receiver<Confirmed>>,
     pending_edit: Option<PendingEdit>,
-    unstored: Option<(Checkpoint, Bytes)>,
-    has_unsaved_work: bool,
-    checkpoint_at: Instant,
+    unstored: Option<(Snapshot, Reservation)>,
+    /// The last checkpoint keeps the input of events that waited in its state, which a tick alone can set free.
+    has_waiting_events: bool,
+    schedule: Schedule,
 }
 
 impl Worker {
@@ -70,18 +73,20 @@ impl Worker {
             .map(|it| Writer::new(job, settings.output_like(it), &checkpoint))
             .collect();
 
+        let budget = &engine.account().jobs;
         let mut worker = Self {
             job: job.clone(),
             run: Run::resume(job, definition, checkpoint).await?,
-            state_limit: StateLimit::new(job.context.state_bytes_max),
             dead_letters: DeadLetters::new(job.clone(), &settings),
             senders: Vec::new(),
+            held: writers.iter().map(|_| <_>::default()).collect(),
+            held_memory: budget.charge(&job.holder(), 0),
+            row_memory: RowMemory::new(budget, job.holder()),
             confirmed: Vec::new(),
             pending_edit,
-
             unstored: None,
-            has_unsaved_work: false,
-            checkpoint_at: Instant::now(),
+            has_waiting_events: false,
+            schedule: Schedule::default(),
         };
         let mut tasks = JoinSet::new();
         for mut writer in writers {
@@ -124,10 +129,14 @@ impl Worker {
         loop {
             let batch = self.step().await?;
             if let Some(error) = batch.failure {
-                return Err(self.fail(error).await?);
+                return Err(self.fail(error, batch.is_partly_given).await?);
             }
             if batch.can_checkpoint && (stop.is_cancelled() || self.is_edit_due()) {
                 return Ok(self.finish().await?);
+            }
+            let room = self.job.engine().room_for_jobs();
+            if batch.can_checkpoint && room.is_some_and(|it| self.schedule.is_pressing(it)) {
+                self.finish().await?;
             }
             self.advance_checkpoint(batch.can_checkpoint).await?;
             if !batch.is_caught_up {
@@ -149,7 +158,8 @@ impl Worker {
     }
 
     async fn step(&mut self) -> Result<Batch> {
-        let mut rows: Vec<Vec<Row>> = self.senders.iter().map(|_| Vec::new()).collect();
+        let memory = self.row_memory.clone();
+        self.wait_for(memory.has_room()).await?;
         // Ranks tell apart the rows of one timestamp, and a timestamp can come again in a later era.
         let first_rank = self.run.position.era << 20;
         // Many events arrive in one millisecond, and their rows share one record of system fields.
@@ -162,7 +172,7 @@ impl Worker {
                 .clone(),
         };
         let mut emit = |_, rank, row: fanwise_sql::Row| {
-            rows[row.output].push(Row {
+            self.held[row.output].0.push(Row {
                 timestamp: row.timestamp,
                 rank: first_rank + rank,
                 columns: row.to_record().into(),
@@ -170,24 +180,21 @@ impl Worker {
             });
         };
         let mut batch = self.run.step(&mut emit).await?;
-        self.state_limit
-            .note_input(batch.input_bytes as u64, || self.run.state_bytes())?;
-        self.has_unsaved_work |= batch.is_eventful;
-        batch.retracted.iter().for_each(|it| drop(rows[*it].pop()));
+        self.run.state_limit.check()?;
+        if batch.is_eventful || self.has_waiting_events {
+            self.schedule
+                .note(&batch, self.run.state_limit.saved_bytes());
+        }
+        let ready = self.split_off_ready(&batch);
         if !batch.rejected.is_empty() {
             let rejected = std::mem::take(&mut batch.rejected);
-            self.dead_letters
-                .send_events(rejected, &self.run.position.cursors)
-                .await?;
+            let (letters, cursors) = (self.dead_letters.clone(), self.run.position.cursors.clone());
+            self.wait_for(letters.send_events(rejected, &cursors))
+                .await??;
         }
         self.report(false);
-        for (sender, rows) in self
-            .senders
-            .iter()
-            .zip(rows)
-            .filter(|(_, rows)| !rows.is_empty())
-        {
-            if sender.send(rows).await.is_err() {
+        for (sender, rows) in ready {
+            if self.wait_for(sender.send(rows)).await?.is_err() {
                 // The writer has ended, and its error ends the worker.
                 pending::<()>().await;
             }
@@ -195,21 +202,63 @@ impl Worker {
         Ok(batch)
     }
 
+    /// Takes the rows that need no longer be held back, with the way to their writers.
+    fn split_off_ready(&mut self, batch: &Batch) -> Vec<(mpsc::Sender<Rows>, Rows)> {
+        let mut ready = Vec::new();
+        for (output, (rows, bytes)) in self.held.iter_mut().enumerate() {
+            let kept: Amount = batch.held.get(output).copied().unwrap_or_default();
+            *bytes += batch.emitted[output].bytes;
+            if rows.len() > kept.rows {
+                let later = rows.split_off(rows.len() - kept.rows);
+                let size = std::mem::replace(bytes, kept.bytes) - kept.bytes;
+                let rows = (self.row_memory).count(std::mem::replace(rows, later), size as u64);
+                ready.push((self.senders[output].clone(), rows));
+            }
+        }
+        let held = self.held.iter().map(|(_, bytes)| *bytes as u64);
+        self.held_memory.set(held.sum());
+        ready
+    }
+
+    /// Waits for the writers, and meanwhile stores a checkpoint whose rows they have confirmed. On a full store, that
+    /// is what makes room for them.
+    async fn wait_for<T>(&mut self, wait: impl Future<Output = T>) -> Result<T> {
+        let mut wait = pin!(wait);
+        loop {
+            tokio::select! {
+                biased;
+                outcome = &mut wait => return Ok(outcome),
+                () = self.unstored_is_confirmed() => {}
+            }
+            self.advance_checkpoint(false).await?;
+        }
+    }
+
+    async fn unstored_is_confirmed(&mut self) {
+        match self.awaited_rows() {
+            Some(rows) => confirmation(&mut self.confirmed, rows).await,
+            None => pending().await,
+        }
+    }
+
     /// Lets the rows from before a failure of the query out, and explains it.
-    async fn fail(&mut self, error: RunError) -> Result<Failure> {
+    async fn fail(&mut self, error: RunError, is_partly_given: bool) -> Result<Failure> {
         let (rows, _flushing) = (self.run.rows(), self.job.flush_outputs());
         timeout(STOP_TIME, confirmation(&mut self.confirmed, rows.clone()))
             .await
             .ok();
-        self.advance_checkpoint(false).await?;
+        while self.is_unstored_confirmed() {
+            self.store_some().await?;
+        }
         // The first release wrote the rows that an event gave before it failed.
         let mut written = self
             .confirmed
             .iter()
             .map(|it| it.borrow().progress.rows)
             .zip(rows);
-        let is_partly_written = Some(self.run.position.clock) < self.run.position.upgraded_at
-            && written.any(|(written, rows)| written > rows);
+        let is_partly_written = is_partly_given
+            || Some(self.run.position.clock) < self.run.position.upgraded_at
+                && written.any(|(written, rows)| written > rows);
         Ok(self.run.explain(&self.job, error, is_partly_written).await)
     }
 
@@ -234,11 +283,8 @@ impl Worker {
             let wait = due.map(|it| {
                 Duration::from_millis(it.saturating_sub(self.job.engine().now()).min(10_000))
             });
-            let awaited = self
-                .unstored
-                .as_ref()
-                .map(|(checkpoint, _)| self.rows_of(checkpoint));
-            let wants_checkpoint = self.has_unsaved_work && self.unstored.is_none();
+            let (awaited, now) = (self.awaited_rows(), Instant::now());
+            let checkpoint_at = self.schedule.due(now).filter(|_| awaited.is_none());
             tokio::select! {
                 biased;
                 () = stop.cancelled() => return Ok(false),
@@ -248,7 +294,7 @@ impl Worker {
                         return Ok(true);
                     }
                 }
-                () = sleep_until(self.checkpoint_at), if wants_checkpoint => {}
+                () = sleep_until(checkpoint_at.unwrap_or(now)), if checkpoint_at.is_some() => {}
                 () = confirmation(&mut self.confirmed, awaited.clone().unwrap_or_default()), if awaited.is_some() => {}
             }
             self.advance_checkpoint(true).await?;
@@ -278,49 +324,74 @@ impl Worker {
         Some(millis(self.pending_edit?.from) + delay.as_millis() as u64 + 2)
     }
 
-    fn rows_of(&self, checkpoint: &Checkpoint) -> Vec<u64> {
+    /// How many rows each output must confirm before the checkpoint that was taken can be stored.
+    fn awaited_rows(&self) -> Option<Vec<u64>> {
+        let outputs = &self.unstored.as_ref()?.0.checkpoint.outputs;
         let names = self.run.definition.outputs.iter().map(Named::key);
-        let states = names.map(|name| checkpoint.outputs.get(&name));
-        states
-            .map(|it| it.map_or(0, |it| it.sequence.rows))
-            .collect()
+        let rows = names.map(|name| outputs.get(&name).map_or(0, |it| it.sequence.rows));
+        Some(rows.collect())
     }
 
-    /// Takes a checkpoint if one is due, and stores it if the outputs have confirmed its rows.
+    fn is_unstored_confirmed(&self) -> bool {
+        self.awaited_rows().is_some_and(|rows| {
+            let mut each = rows.into_iter().zip(&self.confirmed);
+            each.all(|(rows, confirmed)| confirmed.borrow().progress.rows >= rows)
+        })
+    }
+
+    /// Takes a checkpoint if one is due, and makes one commit towards storing it if the outputs have confirmed its rows.
     async fn advance_checkpoint(&mut self, can_checkpoint: bool) -> Result<()> {
-        if can_checkpoint
-            && self.has_unsaved_work
-            && self.unstored.is_none()
-            && Instant::now() >= self.checkpoint_at
-        {
+        let now = Instant::now();
+        let is_due = self.schedule.due(now).is_some_and(|it| it <= now);
+        if can_checkpoint && is_due && self.unstored.is_none() {
             self.take_checkpoint()?;
         }
-        let rows = self
-            .unstored
-            .iter()
-            .flat_map(|(checkpoint, _)| self.rows_of(checkpoint));
-        if rows
-            .zip(&self.confirmed)
-            .all(|(rows, confirmed)| confirmed.borrow().progress.rows >= rows)
-        {
-            self.store_checkpoint().await?;
+        match self.is_unstored_confirmed() {
+            true => self.store_some().await,
+            false => Ok(()),
         }
-        Ok(())
     }
 
     fn take_checkpoint(&mut self) -> Result<()> {
-        let (checkpoint, state) = self.run.snapshot()?;
-        let pause = Duration::from_millis(state.len() as u64 * 1000 / CHECKPOINT_BYTES_A_SECOND);
-        self.checkpoint_at = Instant::now() + pause.max(CHECKPOINT_PAUSE);
-        (self.unstored, self.has_unsaved_work) = (Some((checkpoint, state)), false);
+        self.unstored = None;
+        let snapshot = self.run.snapshot()?;
+        let size = snapshot.checkpoint.state_size.saved;
+        self.schedule.note_checkpoint(Instant::now(), size);
+        self.has_waiting_events = snapshot.first_waiting.iter().any(Option::is_some);
+        let (budget, bytes) = (
+            &self.job.engine().account().jobs,
+            snapshot.state.unwritten_bytes(),
+        );
+        self.unstored = Some((snapshot, budget.charge(&self.job.holder(), bytes as u64)));
         Ok(())
     }
 
-    async fn store_checkpoint(&mut self) -> Result<()> {
-        let Some((mut checkpoint, state)) = self.unstored.take() else {
+    /// Writes some parts of the checkpoint's state or, when few are left, the checkpoint itself.
+    async fn store_some(&mut self) -> Result<()> {
+        let Some((mut snapshot, mut memory)) = self.unstored.take() else {
             return Ok(());
         };
+        let (engine, state) = (self.job.engine(), &mut snapshot.state);
+        if state.fits_one_commit() {
+            return self.store_checkpoint(snapshot).await;
+        }
+        let bytes = state.unwritten_bytes() as u64;
+        if engine.room_for_jobs().is_some_and(|room| room < bytes) {
+            // The query goes on, and its state may shrink. A crash only means more input to read again.
+            self.job.note(self.job.error(format!(
+                "the server's storage has no room for a checkpoint of {bytes} bytes, so the job's input is kept"
+            )));
+            self.schedule.note_work(0);
+            return self.run.stored.abandon(engine).await;
+        }
+        self.run.stored.write_some(engine, state).await?;
+        memory.set(state.unwritten_bytes() as u64);
+        self.unstored = Some((snapshot, memory));
+        Ok(())
+    }
 
+    async fn store_checkpoint(&mut self, snapshot: Snapshot) -> Result<()> {
+        let mut checkpoint = snapshot.checkpoint;
         let definition = &self.run.definition;
         let settings = self.job.revision()?.definition;
         for (output, confirmed) in definition.outputs.iter().zip(&self.confirmed) {
@@ -350,16 +421,33 @@ impl Worker {
             let offset = offset.max(cursor.origin).min(cursor.next);
             keep_from.push(log::reader_position(engine, cursor.topic, offset));
         }
-        let saving = self.job.keys.save(&checkpoint, Some(state), &keep_from);
+        let cursors = checkpoint.cursors.iter().zip(snapshot.first_waiting);
+        let need_from: Vec<u64> = match self.pending_edit {
+            Some(_) => Vec::new(),
+            None => cursors
+                .map(|(it, waiting)| {
+                    log::reader_position(engine, it.topic, waiting.unwrap_or(it.next))
+                })
+                .collect(),
+        };
+        let state = self.run.stored.replace(snapshot.state);
+        let saving = self
+            .job
+            .keys
+            .save(&checkpoint, state, &keep_from, &need_from);
         Ok(engine.transact(saving).await?)
     }
 
-    /// Stores a last checkpoint. It closes no window.
+    /// Stores a checkpoint before going on. It closes no window.
     async fn finish(&mut self) -> Result<()> {
-        self.take_checkpoint()?;
         let _flushing = self.job.flush_outputs();
-        confirmation(&mut self.confirmed, self.run.rows()).await;
-        self.store_checkpoint().await
+        let (mut confirmed, rows) = (self.confirmed.clone(), self.run.rows());
+        self.wait_for(confirmation(&mut confirmed, rows)).await?;
+        self.take_checkpoint()?;
+        while self.unstored.is_some() {
+            self.store_some().await?;
+        }
+        Ok(())
     }
 }
 

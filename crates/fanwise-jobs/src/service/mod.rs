@@ -10,9 +10,10 @@ mod upgrade;
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
-use fanwise_engine::Engine;
+use fanwise_engine::{Engine, Logged};
 use fanwise_model::{Api, Change, Id};
 use fanwise_outputs::Access;
+use futures_util::future::join_all;
 use parking_lot::{Mutex, RwLock};
 use serde::{Deserialize, Serialize};
 use tokio::runtime::Handle;
@@ -27,6 +28,7 @@ use crate::input::kafka::deleting_logs;
 use crate::input::{binding, move_messages};
 use crate::job::{Context, Job};
 use crate::output::LeaderFence;
+use crate::run::{STOP, blocking};
 use crate::store::{Binding, Keys, RECORDS, Record, Revision, Skips, StoredRevision};
 use crate::{Connector, Error, ErrorReport, FilePart, Result, Source, Start, Status, reference};
 pub use trial::{Trial, TrialOutput, TrialPolicy, TrialReport};
@@ -43,10 +45,12 @@ pub struct Options {
     pub state_bytes_max: u64,
     /// The engine's limit for a log, which a Kafka input keeps clear of.
     pub log_bytes_max: u64,
+    /// No query runs. Commands work, and inputs go on collecting.
+    pub is_paused: bool,
 }
 
 impl Options {
-    /// Leaves room to overshoot within what a store takes as one record.
+    /// Saving or loading a larger state would hold up a stop of the server for too long.
     pub const STATE_BYTES_MAX: u64 = 512 << 20;
 
     /// With real databases, on the current runtime.
@@ -60,6 +64,7 @@ impl Options {
             connector,
             state_bytes_max: Self::STATE_BYTES_MAX,
             log_bytes_max: fanwise_engine::Limits::default().log_bytes,
+            is_paused: false,
         }
     }
 }
@@ -95,8 +100,8 @@ struct Shared {
     context: Arc<Context>,
     runtime: Handle,
     jobs: RwLock<BTreeMap<String, Arc<Job>>>,
-    /// Holding this is the right to change a job. Reading a status never waits for it.
-    tasks: tokio::sync::Mutex<BTreeMap<Id, Tasks>>,
+    /// For each name, a lock that is the right to change that job. Reading a status never waits for it.
+    tasks: Mutex<BTreeMap<String, Arc<tokio::sync::Mutex<Tasks>>>>,
     /// Reloads the jobs whose record in memory may be stale.
     reloader: Mutex<Option<AbortOnDropHandle<()>>>,
 }
@@ -158,6 +163,8 @@ impl Jobs {
             connector: options.connector,
             state_bytes_max: options.state_bytes_max,
             log_bytes_max: options.log_bytes_max,
+            is_paused: options.is_paused,
+            recent_writes: <_>::default(),
             stale: <_>::default(),
         });
         Self(Arc::new(Shared {
@@ -177,8 +184,8 @@ impl Jobs {
             let job = Arc::new(Job::new(shared.context.clone(), record, revision));
             upgrade::upgrade(&job).await?;
             job.report_stored().await?;
-            let mut all = shared.tasks.lock().await;
-            shared.launch(&job, all.entry(job.keys.0).or_default());
+            let mut tasks = shared.lock_for(&job.name).await?;
+            shared.launch(&job, &mut tasks);
             shared.jobs.write().insert(job.name.clone(), job);
         }
         reference::delete_abandoned(&engine).await?;
@@ -189,13 +196,12 @@ impl Jobs {
     /// Checkpoints the running jobs and ends their tasks. They resume when the server next starts.
     pub async fn close(&self) {
         self.0.reloader.lock().take();
-        let all = std::mem::take(&mut *self.0.tasks.lock().await);
-        all.values()
-            .flat_map(|it| &it.worker)
-            .for_each(|(stop, _)| stop.cancel());
-        for mut tasks in all.into_values() {
-            tasks.halt().await;
-        }
+        let all: Vec<_> = self.0.tasks.lock().values().cloned().collect();
+        let halts = all.into_iter().map(|tasks| async move {
+            let mut tasks = tasks.lock().await;
+            std::mem::take(&mut *tasks).halt().await;
+        });
+        join_all(halts).await;
     }
 
     /// Runs an operation on the jobs' threads, and to its end even if the caller goes away.
@@ -336,6 +342,15 @@ impl Jobs {
         Some((event.topic, event.position.offset))
     }
 
+    /// Runs a trial on each input's messages, in the order of [`Trial::inputs`]. Dropping the future ends it.
+    pub async fn run_trial(&self, trial: Trial, samples: Vec<Vec<Logged>>) -> Result<TrialReport> {
+        let (stop, context) = (CancellationToken::new(), self.0.context.clone());
+        let _ends_scripts = stop.clone().drop_guard();
+        let running = STOP.scope(stop, async move { trial.run(&context, samples).await });
+        let outcome = AbortOnDropHandle::new(self.0.spawn(running)).await;
+        outcome.unwrap_or(Err(fanwise_model::Error::Stopped.into()))
+    }
+
     /// The definition as last applied. It holds no secret.
     pub fn source(&self, name: &str) -> Result<Source> {
         let job = self.0.find(name)?;
@@ -372,7 +387,8 @@ impl Shared {
         }
         self.launch_kafka(job, tasks);
         let record = job.record();
-        if record.is_started && record.failure.is_none() && !self.context.is_stale(&job.name) {
+        let may_run = !self.context.is_paused && !self.context.is_stale(&job.name);
+        if record.is_started && record.failure.is_none() && may_run {
             let stop = CancellationToken::new();
             let worker = self.spawn(supervise::supervise(job.clone(), stop.clone()));
             tasks.worker = Some((stop, AbortOnDropHandle::new(worker)));
@@ -380,7 +396,8 @@ impl Shared {
     }
 
     fn compile(&self, source: &Source) -> Result<Definition> {
-        let (definition, access) = (Definition::compile(source)?, &self.context.access);
+        let definition = blocking(|| Definition::compile(source))?;
+        let access = &self.context.access;
         definition.check_targets(|it| it.check(access))?;
         definition.check_targets(|it| it.check_environment(access))?;
         definition.check_origins(|it| it.check(access), |it| it.check(access))?;
@@ -399,13 +416,13 @@ impl Shared {
     async fn apply(&self, source: Source, Force { force }: Force) -> Result<Applied> {
         source.check_size_without(&[])?;
         let definition = Arc::new(self.compile(&source)?);
-        let mut all = self.lock_for(&definition.name).await?;
+        let tasks = &mut *self.lock_for(&definition.name).await?;
         let resolved = self.resolve(&definition)?;
         let Ok(job) = self.find(&definition.name) else {
             reference::check_files(&self.context, &definition).await?;
             let (record, revision) = self.store(None, source, definition).await?;
             let job = Arc::new(Job::new(self.context.clone(), record, Ok(revision)));
-            self.launch(&job, all.entry(job.keys.0).or_default());
+            self.launch(&job, tasks);
             self.jobs.write().insert(job.name.clone(), job.clone());
             info!("job {} created", job.name);
             return Ok(Applied {
@@ -420,7 +437,6 @@ impl Shared {
             });
         }
         reference::check_files(&self.context, &definition).await?;
-        let tasks = all.entry(job.keys.0).or_default();
         tasks.halt().await;
         let revising = async {
             if !force {
@@ -492,9 +508,9 @@ impl Shared {
     }
 
     async fn start(&self, name: &str, start: Start) -> Result<Status> {
-        let mut all = self.lock_for(name).await?;
+        let tasks = &mut *self.lock_for(name).await?;
         let job = self.find(name)?;
-        let (record, tasks) = (job.record(), all.entry(job.keys.0).or_default());
+        let record = job.record();
         if start == Start::LastStopped && record.is_started && record.failure.is_none() {
             return job.status().await;
         }
@@ -515,14 +531,13 @@ impl Shared {
     }
 
     async fn skip(&self, name: &str) -> Result<Status> {
-        let mut all = self.lock_for(name).await?;
+        let tasks = &mut *self.lock_for(name).await?;
         let job = self.find(name)?;
         let Some((event, reason)) = job.record().bad_event else {
             return Err(Error::Refused(format!(
                 "job {name} has not failed on an event that can be skipped; see its status"
             )));
         };
-        let tasks = all.entry(job.keys.0).or_default();
         tasks.halt().await;
         let skips = Skips::load(job.engine(), job.keys).await?;
         supervise::skip(&job, skips, event, reason).await?;
@@ -533,9 +548,9 @@ impl Shared {
     }
 
     async fn stop(&self, name: &str) -> Result<Status> {
-        let mut all = self.lock_for(name).await?;
+        let tasks = &mut *self.lock_for(name).await?;
         let job = self.find(name)?;
-        all.entry(job.keys.0).or_default().halt().await;
+        tasks.halt().await;
         job.set_state(false, None).await?;
         job.report_stored().await?;
         info!("job {name} stopped");
@@ -543,18 +558,18 @@ impl Shared {
     }
 
     async fn delete(&self, name: &str, Force { force }: Force) -> Result<()> {
-        let mut all = self.lock_for(name).await?;
+        let tasks = &mut *self.lock_for(name).await?;
         let job = self.find(name)?;
-        let (tasks, command) = (all.entry(job.keys.0).or_default(), format!("delete {name}"));
+        let command = format!("delete {name}");
         if !force && let Err(refusal) = tasks.halt_to_drop_queues(&job, &[], &command).await {
             self.launch(&job, tasks);
             return Err(refusal);
         }
-        all.remove(&job.keys.0).unwrap_or_default().halt().await;
+        std::mem::take(tasks).halt().await;
         // A crash between these steps must not leave a started job without its checkpoint.
         job.set_state(false, None).await?;
         let checkpoint = job.checkpoint().await?.unwrap_or_default();
-        job.engine().transact(job.keys.erase(&checkpoint)).await?;
+        job.keys.erase(job.engine(), &checkpoint).await?;
         self.jobs.write().remove(name);
         let deleting = self.context.edit_record(name, |edit| {
             job.keys.delete_unused(edit, &[], &[]);

@@ -1,12 +1,10 @@
 //! In a cluster, an edit of a job's record that got no answer may have committed or not. The job in memory is then
 //! *stale*: it runs and takes commands again only once it has been reloaded from the catalog.
 
-use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use fanwise_model::Error::Stopped;
-use fanwise_model::Id;
-use tokio::sync::MutexGuard;
+use tokio::sync::OwnedMutexGuard;
 use tokio_util::task::AbortOnDropHandle;
 
 use super::{Shared, Tasks};
@@ -18,12 +16,20 @@ use crate::{Error, Result};
 
 impl Shared {
     /// Takes the lock that allows changing a job, and first reloads the job if it is stale.
-    pub(super) async fn lock_for(&self, name: &str) -> Result<MutexGuard<'_, BTreeMap<Id, Tasks>>> {
-        let mut all = self.tasks.lock().await;
+    pub(super) async fn lock_for(&self, name: &str) -> Result<OwnedMutexGuard<Tasks>> {
+        let lock = {
+            let (mut all, jobs) = (self.tasks.lock(), self.jobs.read());
+            if all.len() > 2 * jobs.len() {
+                // Commands also name jobs that were deleted, or never made.
+                all.retain(|name, lock| jobs.contains_key(name) || Arc::strong_count(lock) > 1);
+            }
+            all.entry(name.into()).or_default().clone()
+        };
+        let mut tasks = lock.lock_owned().await;
         if self.context.is_stale(name) {
-            self.reload(name, &mut all).await?;
+            self.reload(name, &mut tasks).await?;
         }
-        Ok(all)
+        Ok(tasks)
     }
 
     /// Reloads stale jobs in the background, since no command may come to do it.
@@ -53,19 +59,15 @@ impl Shared {
         *self.reloader.lock() = Some(AbortOnDropHandle::new(reloader));
     }
 
-    async fn reload(&self, name: &str, all: &mut BTreeMap<Id, Tasks>) -> Result<()> {
+    async fn reload(&self, name: &str, tasks: &mut Tasks) -> Result<()> {
         let (engine, known) = (&self.context.engine, self.find(name).ok());
-        if let Some(job) = &known {
-            all.entry(job.keys.0).or_default().halt().await;
-        }
+        tasks.halt().await;
         // An edit, unlike a read, waits for a commit that is still under way.
         let records = engine.edit(|edit| Record::all(edit.catalog())).await?;
         let mark_fresh = || self.context.stale.send_if_modified(|it| it.remove(name));
         let Some(record) = records.into_iter().find(|it| it.name == name) else {
-            if let Some(job) = known {
-                all.remove(&job.keys.0);
-                self.jobs.write().remove(name);
-            }
+            *tasks = Tasks::default();
+            self.jobs.write().remove(name);
             mark_fresh();
             return Ok(());
         };
@@ -81,7 +83,7 @@ impl Shared {
         let outcome = finish_edit(&job).await;
         if !(outcome.as_ref()).is_err_and(|it| it.is_transient() || *it == Error::Engine(Stopped)) {
             mark_fresh();
-            self.launch(&job, all.entry(job.keys.0).or_default());
+            self.launch(&job, tasks);
         }
         outcome
     }

@@ -1,27 +1,32 @@
 //! Tries a query on a few messages, as a job would read them, and writes nothing.
 
 use std::sync::Arc;
+use std::task::Poll;
 use std::time::Duration;
 
+use fanwise_engine::account::Holder;
 use fanwise_engine::{Engine, Logged};
 use fanwise_model::Id;
 use fanwise_sql::{
-    OnLate, Outcome, Plan, References, Row, Run, TimePolicy, compile_partitioned, limits,
-    parse_duration, same_name,
+    OnLate, Outcome, Plan, References, Row, Run, RunError, Slice, TimePolicy, compile_partitioned,
+    limits, parse_duration, same_name,
 };
 use serde::{Deserialize, Serialize};
+use tokio::time::Instant;
 
 use crate::definition::{explain, partitioned};
 use crate::input::{EventReader, kafka, log};
-use crate::job::Job;
+use crate::job::{Context, Job};
 use crate::reference::{self, Table};
+use crate::run::{STEP_BYTES, StateLimit, Timer, blocking};
 use crate::store::Revision;
-use crate::{Problem, Tolerances};
+use crate::{Error, Problem, Result, Tolerances};
 
 const ROWS_KEPT: usize = 200;
 const BYTES_KEPT: usize = 4 << 20;
 /// Far more than anyone reads. It ends a join that pairs everything with everything.
 const ROWS_MAX: u64 = 1_000_000;
+const TIME_MAX: Duration = Duration::from_secs(30);
 
 /// A compiled query, ready to be tried.
 pub struct Trial {
@@ -111,7 +116,7 @@ impl Trial {
     }
 
     /// Loads those of the query's reference tables that the job has.
-    pub(crate) async fn with_tables_of(mut self, job: &Job) -> crate::Result<Self> {
+    pub(crate) async fn with_tables_of(mut self, job: &Job) -> Result<Self> {
         let definition = job.revision()?.definition;
         let names = Vec::from_iter(self.plan.references());
         for (at, name) in names.into_iter().enumerate() {
@@ -134,7 +139,7 @@ impl Trial {
         topic: Id,
         count: usize,
         last: Option<u64>,
-    ) -> crate::Result<Option<Vec<Logged>>> {
+    ) -> Result<Option<Vec<Logged>>> {
         match kafka::is_packed(engine, topic) {
             true => Ok(Some(log::latest_packed(engine, topic, count, last).await?)),
             false => Ok(None),
@@ -176,9 +181,13 @@ impl Trial {
         Ok(run)
     }
 
-    /// Takes each input's messages, in the order of [`Trial::inputs`], and closes every window after the last.
-    pub fn run(&self, engine: &Engine, samples: Vec<Vec<Logged>>) -> Result<TrialReport, Problem> {
-        let (mut run, mut report) = (self.start()?, TrialReport::default());
+    /// Closes every window after the last message.
+    pub(super) async fn run(
+        &self,
+        context: &Context,
+        samples: Vec<Vec<Logged>>,
+    ) -> Result<TrialReport> {
+        let mut run = blocking(|| self.start())?;
         if self.job.iter().any(|it| it.definition.drops_bad_events) {
             run.drop_bad_events();
         }
@@ -186,57 +195,137 @@ impl Trial {
             name: it.name.clone(),
             ..<_>::default()
         };
-        let (mut outputs, mut bytes) = (Vec::from_iter(self.plan.outputs().iter().map(output)), 0);
-        let mut sink = |row: Row| {
-            let output = &mut outputs[row.output];
-            output.total += 1;
-            if output.rows.len() < ROWS_KEPT && bytes < BYTES_KEPT {
-                let mut json = Vec::new();
-                row.write_json(&mut json);
-                bytes += json.len();
-                output.rows.extend(serde_json::from_slice(&json).ok());
-            }
+        let (budget, max) = (&context.engine.account().jobs, context.state_bytes_max);
+        let mut running = Running {
+            run,
+            report: TrialReport {
+                outputs: self.plan.outputs().iter().map(output).collect(),
+                time: self.plan.uses_timestamp_by().then_some(TrialPolicy {
+                    late_ms: self.policy.late.as_millis() as u64,
+                    out_of_order_ms: self.policy.out_of_order.as_millis() as u64,
+                    drops: self.policy.on_late == OnLate::Drop,
+                }),
+                ..TrialReport::default()
+            },
+            bytes_kept: 0,
+            state_limit: StateLimit::new(
+                budget,
+                Holder::named("trial", "of a query"),
+                max,
+                <_>::default(),
+            )?,
+            timer: Timer::start(),
+            deadline: Instant::now() + TIME_MAX,
         };
+        running.report.failure = match self.play(&mut running, context, &samples).await {
+            Ok(()) => None,
+            Err(Error::Refused(reason)) => Some(reason),
+            Err(error) => return Err(error),
+        };
+        Ok(running.report)
+    }
+
+    async fn play(
+        &self,
+        running: &mut Running,
+        context: &Context,
+        samples: &[Vec<Logged>],
+    ) -> Result<()> {
         let samples = samples.iter().enumerate();
         let mut events =
             Vec::from_iter(samples.flat_map(|(input, all)| all.iter().map(move |it| (input, it))));
         events.sort_by_key(|(_, it)| (it.arrived, it.id.number));
-        let play = || {
-            for (input, logged) in events {
-                let is_text = self
-                    .borrowed_input(&self.plan.inputs()[input].name)
-                    .is_some_and(|it| it.1);
-                let reader = EventReader::new(engine, &self.plan, input, is_text);
-                for part in reader.parts(logged) {
-                    let outcome = reader.lend(logged, &part, |it| run.push(it, &mut sink));
-                    match outcome.map_err(|it| it.to_string())? {
-                        Outcome::Accepted => {}
-                        Outcome::Adjusted(fault) => {
-                            report.moved += 1;
-                            report.first_move.get_or_insert_with(|| fault.to_string());
-                        }
-                        Outcome::Dropped(fault) => {
-                            report.dropped += 1;
-                            report.first_drop.get_or_insert_with(|| fault.to_string());
-                        }
+        for (input, logged) in events {
+            let is_text = self
+                .borrowed_input(&self.plan.inputs()[input].name)
+                .is_some_and(|it| it.1);
+            let reader = EventReader::new(&context.engine, &self.plan, input, is_text);
+            for part in reader.parts(logged) {
+                let push = |run: &mut Run, slice: &mut dyn Slice| {
+                    reader.lend(logged, &part, |it| run.push_in(it, slice))
+                };
+                let bytes = part.body(logged).len();
+                let outcome = running.complete(bytes, push).await?;
+                let report = &mut running.report;
+                match outcome {
+                    Outcome::Accepted => {}
+                    Outcome::Adjusted(fault) => {
+                        report.moved += 1;
+                        report.first_move.get_or_insert_with(|| fault.to_string());
                     }
-                    if run.counters().rows > ROWS_MAX {
-                        return Err(format!("the trial was stopped after {ROWS_MAX} rows"));
+                    Outcome::Dropped(fault) => {
+                        report.dropped += 1;
+                        report.first_drop.get_or_insert_with(|| fault.to_string());
                     }
                 }
             }
-            run.finish(&mut sink).map_err(|it| it.to_string())
+        }
+        running.complete(0, Run::finish_in).await
+    }
+}
+
+struct Running {
+    run: Run,
+    report: TrialReport,
+    bytes_kept: usize,
+    state_limit: StateLimit,
+    timer: Timer,
+    deadline: Instant,
+}
+
+impl Running {
+    /// Makes a call to the query until it is done, or the trial has reached a limit.
+    async fn complete<T>(
+        &mut self,
+        input_bytes: usize,
+        mut call: impl FnMut(&mut Run, &mut dyn Slice) -> Poll<Result<T, RunError>>,
+    ) -> Result<T> {
+        let (plan, mut work) = (self.run.plan().clone(), input_bytes as u64);
+        let stopped = |after| Error::Refused(format!("the trial was stopped after {after}"));
+        let slice = |timer: &mut Timer| {
+            let mut rows = Keeping {
+                outputs: &mut self.report.outputs,
+                bytes_kept: &mut self.bytes_kept,
+                timer,
+                steps: 0,
+            };
+            let outcome = call(&mut self.run, &mut rows);
+            let work = std::mem::take(&mut work) + rows.steps * STEP_BYTES;
+            self.state_limit.note_work(work, || self.run.state_size());
+            self.state_limit.check()?;
+            if self.run.counters().rows > ROWS_MAX {
+                return Poll::Ready(Err(stopped(format!("{ROWS_MAX} rows"))));
+            } else if Instant::now() >= self.deadline {
+                return Poll::Ready(Err(stopped(format!("{} s", TIME_MAX.as_secs()))));
+            }
+            outcome.map_err(|error| Error::Refused(error.to_string()))
         };
-        let failure = { play }().err();
-        Ok(TrialReport {
-            outputs,
-            failure,
-            time: self.plan.uses_timestamp_by().then_some(TrialPolicy {
-                late_ms: self.policy.late.as_millis() as u64,
-                out_of_order_ms: self.policy.out_of_order.as_millis() as u64,
-                drops: self.policy.on_late == OnLate::Drop,
-            }),
-            ..report
-        })
+        self.timer.complete(&plan, slice).await?
+    }
+}
+
+/// Counts every row, and keeps the first.
+struct Keeping<'a> {
+    outputs: &'a mut [TrialOutput],
+    bytes_kept: &'a mut usize,
+    timer: &'a mut Timer,
+    steps: u64,
+}
+
+impl Slice for Keeping<'_> {
+    fn take(&mut self, row: Row) {
+        let output = &mut self.outputs[row.output];
+        output.total += 1;
+        if output.rows.len() < ROWS_KEPT && *self.bytes_kept < BYTES_KEPT {
+            let mut json = Vec::new();
+            row.write_json(&mut json);
+            *self.bytes_kept += json.len();
+            output.rows.extend(serde_json::from_slice(&json).ok());
+        }
+    }
+
+    fn is_over(&mut self) -> bool {
+        self.steps += 1;
+        self.timer.is_over()
     }
 }

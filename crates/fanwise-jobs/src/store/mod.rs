@@ -5,8 +5,10 @@
 //! | note | `jobs/named/NAME` | [`Record`] |
 //! | note | `jobs/ID/revision/N` | [`StoredRevision`]: the latest, and the one that the checkpoint ran |
 //! | blob | `jobs/ID/checkpoint` | [`Checkpoint`] |
-//! | blob | `jobs/ID/state` | The query's state at the checkpoint; none at the start of a run |
-//! | reader | `jobs/ID/reader/TOPIC` | Keeps the log from where the next run would start to read |
+//! | blob | `jobs/ID/state` | The query's state at the checkpoint, if it is stored whole; none at the start of a run |
+//! | blob | `jobs/ID/state-parts`, `jobs/ID/part/HASH` | Otherwise the list of its parts, and each part: see [`StoredState`] |
+//! | blob | `jobs/ID/loose-parts` | The list of parts that are written for a checkpoint that is not stored yet |
+//! | reader | `jobs/ID/reader/TOPIC` | Keeps the log from where the next run would start to read, and at least what this run needs |
 //! | topic | `jobs/ID/queue/KEY` | The log of a queue input |
 //! | topic | `jobs/ID/kafka/TOPIC/INPUT` | The log of a Kafka input |
 //! | blob, marks | `jobs/kafka/LOG/position`, `…/commits`, `…/clock` | How far that log has read Kafka |
@@ -24,6 +26,7 @@
 mod position;
 mod sequence;
 mod skips;
+mod state;
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
@@ -31,9 +34,9 @@ use std::time::Duration;
 
 use bytes::Bytes;
 use fanwise_engine::{Edit, Engine, Transaction};
-use fanwise_model::{Catalog, Change, Id, Note, Time};
+use fanwise_model::{Catalog, Change, Id, Note, Reader, Time};
 use fanwise_outputs::Progress;
-use fanwise_sql::{MissingField, Timestamp};
+use fanwise_sql::{MissingField, StateSize, Timestamp};
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 
@@ -42,6 +45,7 @@ use crate::{Counts, Error, ErrorReport, Result, Source};
 pub(crate) use position::Position;
 pub(crate) use sequence::{Cut, Sequence};
 pub(crate) use skips::{BadEvent, Skips};
+pub(crate) use state::{NewState, StoredState};
 
 const FORMAT_VERSION: u32 = 1;
 pub(crate) const RECORDS: &str = "jobs/named/";
@@ -135,6 +139,8 @@ pub(crate) struct Checkpoint {
     pub last_error: Option<ErrorReport>,
     /// Whether a state goes with it. A run must not start afresh because that was lost.
     pub has_state: bool,
+    #[serde(default)]
+    pub state_size: StateSize,
     /// The fields that the query reads and no event has had. `None` until the run has begun to look.
     #[serde(default)]
     pub missing_fields: Option<Vec<MissingField>>,
@@ -257,6 +263,22 @@ impl Keys {
         self.key(format_args!("reader/{}", topic.0))
     }
 
+    fn state(self) -> String {
+        self.key("state")
+    }
+
+    fn state_parts(self) -> String {
+        self.key("state-parts")
+    }
+
+    fn loose_parts(self) -> String {
+        self.key("loose-parts")
+    }
+
+    fn part(self, id: u128) -> String {
+        self.key(format_args!("part/{id:032x}"))
+    }
+
     pub fn queue_log(self, queue_key: &str) -> String {
         self.key(format_args!("queue/{queue_key}"))
     }
@@ -342,42 +364,27 @@ impl Keys {
         json.map(|json| decode(&json)).transpose()
     }
 
-    pub async fn load_state(
-        self,
-        engine: &Engine,
-        checkpoint: &Checkpoint,
-    ) -> Result<Option<Bytes>> {
-        let state = engine.blob(&self.key("state")).await?;
-        if state.is_some() != checkpoint.has_state {
-            return Err(Error::Refused(
-                "the job has lost its saved state; start it with --from".into(),
-            ));
-        }
-        Ok(state)
-    }
-
-    /// Stores a checkpoint and its state. Each cursor's log is then kept from that cursor's offset in `keep_from`.
+    /// Stores a checkpoint, with the changes to its state. Each cursor's log is then kept from that cursor's offset in
+    /// `keep_from`. A store that is short of space may cut it up to that in `need_from`, if there is one.
     pub fn save(
         self,
         checkpoint: &Checkpoint,
-        state: Option<Bytes>,
+        state: Vec<(String, Option<Bytes>)>,
         keep_from: &[u64],
+        need_from: &[u64],
     ) -> Transaction {
-        debug_assert_eq!(checkpoint.has_state, state.is_some());
         let mut readers = BTreeMap::new();
-        for (cursor, &offset) in checkpoint.cursors.iter().zip(keep_from) {
-            let lowest = readers.entry(self.reader(cursor.topic));
-            let lowest = lowest.or_insert(Some(offset));
-            *lowest = Some(offset).min(*lowest);
+        for (index, (cursor, &kept)) in checkpoint.cursors.iter().zip(keep_from).enumerate() {
+            let (reader, needed) = (self.reader(cursor.topic), need_from.get(index).copied());
+            for (mark, offset) in [(Reader::needed_mark(&reader), needed), (reader, Some(kept))] {
+                let lowest = readers.entry(mark).or_insert(offset);
+                *lowest = offset.min(*lowest);
+            }
         }
-        Transaction {
-            blobs: vec![
-                (self.key("checkpoint"), Some(encode(checkpoint).into())),
-                (self.key("state"), state),
-            ],
-            marks: readers.into_iter().collect(),
-            ..Transaction::default()
-        }
+        let mut transaction = self.rewrite(checkpoint);
+        transaction.blobs.extend(state);
+        transaction.marks.extend(readers);
+        transaction
     }
 
     /// Replaces the stored checkpoint, and leaves its state.
@@ -407,18 +414,19 @@ impl Keys {
             .map(move |it| (self.conflicts_sent(it), None))
     }
 
-    pub fn erase(self, checkpoint: &Checkpoint) -> Transaction {
+    /// Removes everything but the job's record, revisions and logs.
+    pub async fn erase(self, engine: &Engine, checkpoint: &Checkpoint) -> Result<()> {
         let mut marks = self.forget_marks(checkpoint, &Checkpoint::default());
         marks.push((self.skips_sent(), None));
-        let blobs = [self.key("checkpoint"), self.key("state"), self.skips()].map(|it| (it, None));
-        Transaction {
-            blobs: blobs
-                .into_iter()
-                .chain(self.forget_blobs(checkpoint))
-                .collect(),
+        let mut blobs = StoredState::erase(engine, self).await?;
+        blobs.extend([self.key("checkpoint"), self.skips()].map(|it| (it, None)));
+        blobs.extend(self.forget_blobs(checkpoint));
+        let transaction = Transaction {
+            blobs,
             marks,
             ..Transaction::default()
-        }
+        };
+        Ok(engine.transact(transaction).await?)
     }
 
     /// Deletes every revision but those `kept`, and every reader and hidden topic but theirs and those of `topics`.

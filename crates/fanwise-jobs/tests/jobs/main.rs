@@ -6,6 +6,7 @@ mod definitions;
 mod edits;
 mod faults;
 mod inputs;
+mod loads;
 mod outputs;
 mod restores;
 mod starts;

@@ -6,9 +6,9 @@ use std::time::Duration;
 
 use async_trait::async_trait;
 use fanwise_engine::account::Account;
-use fanwise_engine::{Clock, Engine, Limits, Parts};
+use fanwise_engine::{Clock, Engine, Limits, Parts, Transaction};
 use fanwise_jobs::{Access, Applied, Jobs, Options, Source, Start, Status};
-use fanwise_model::{Api, Change, DedupScope, Id, Message, Ordering, Queue, Time, Topic};
+use fanwise_model::{Api, Change, DedupScope, Id, Message, Ordering, Queue, Receive, Time, Topic};
 use fanwise_outputs::{Error, Output, Progress, Row, Target};
 use fanwise_sql::Timestamp;
 use fanwise_store::{Batch, MemoryStore, Store};
@@ -325,6 +325,14 @@ impl World {
     }
 
     pub fn publish<T: ToString>(&self, topic: &str, bodies: impl IntoIterator<Item = T>) {
+        self.try_publish(topic, bodies).unwrap();
+    }
+
+    pub fn try_publish<T: ToString>(
+        &self,
+        topic: &str,
+        bodies: impl IntoIterator<Item = T>,
+    ) -> Result<(), fanwise_model::Error> {
         let messages: Vec<_> = bodies
             .into_iter()
             .map(|it| Message {
@@ -333,7 +341,7 @@ impl World {
             })
             .collect();
         self.wait(self.engine.publish(self.topic(topic), &messages))
-            .unwrap();
+            .map(drop)
     }
 
     /// Publishes, at each of these seconds, an event that happened then.
@@ -353,6 +361,30 @@ impl World {
             .into_iter()
             .map(|it| it.message)
             .collect()
+    }
+
+    /// Deletes what the queue has, and gives how many messages that was.
+    pub fn consume(&self, queue: Id) -> usize {
+        let received = self
+            .wait(self.engine.receive(Receive::new(queue, 1000)))
+            .unwrap();
+        let consume = received.iter().map(|it| (queue, it.entry.receipt));
+        let deleting = Transaction {
+            consume: consume.collect(),
+            ..<_>::default()
+        };
+        self.wait(self.engine.transact(deleting)).unwrap();
+        received.len()
+    }
+
+    /// How many stored keys hold this text.
+    pub fn count_keys(&self, text: &str) -> usize {
+        let mut count = 0;
+        let counting = self.store.snapshot(&mut |_, key, _| {
+            count += usize::from(String::from_utf8_lossy(key).contains(text));
+            std::ops::ControlFlow::Continue(())
+        });
+        counting.map(|()| count).unwrap()
     }
 
     pub fn try_apply(&self, toml: &str) -> fanwise_jobs::Result<Applied> {

@@ -169,6 +169,17 @@ impl Output for SqlOutput {
         self.progress.origin.has_table
     }
 
+    fn bytes_on_disk(&self) -> Option<u64> {
+        let Server::File(path) = &self.server else {
+            return None;
+        };
+        let file = self.access.output_file(path).ok()?.into_os_string();
+        let mut log = file.clone();
+        log.push("-wal");
+        let sizes = [file, log].map(|it| std::fs::metadata(it).map_or(0, |it| it.len()));
+        Some(sizes.iter().sum())
+    }
+
     fn close(&mut self) {
         self.open = None;
     }

@@ -10,6 +10,9 @@ use fanwise_engine::account::{Account, Machine, Sizes};
 
 use super::machine::{MEMORY, open_files};
 
+/// A state of small values takes 16 times its saved size in memory, and one job may have 70% of the jobs' budget.
+const JOB_MEMORY_FACTOR: u64 = 24;
+
 #[derive(clap::Args)]
 #[command(next_help_heading = "Limits")]
 pub struct LimitOptions {
@@ -29,9 +32,9 @@ pub struct LimitOptions {
     #[arg(long, env = "FANWISE_MAX_INDEX_MEMORY", value_name = "SIZE")]
     max_index_memory: Option<ByteSize>,
 
-    /// One job's state as saved, which takes several times that in memory; past it, the job fails
-    #[arg(long, env = "FANWISE_MAX_JOB_STATE", value_name = "SIZE", default_value_t = ByteSize((*MEMORY / 64).min(fanwise_jobs::Options::STATE_BYTES_MAX)), value_parser = job_state)]
-    pub max_job_state: ByteSize,
+    /// One job's state as saved; past it, the job fails. Setting it also gives jobs the memory for such a state [default: by memory]
+    #[arg(long, env = "FANWISE_MAX_JOB_STATE", value_name = "SIZE", value_parser = job_state)]
+    max_job_state: Option<ByteSize>,
 
     /// Memory for a cache of message bodies [default: 32MiB, or less on a small machine]
     #[arg(long, env = "FANWISE_CACHE_MEMORY", value_name = "SIZE")]
@@ -49,6 +52,11 @@ pub struct LimitOptions {
 impl LimitOptions {
     pub fn transfer_time(&self) -> Duration {
         Duration::from_secs(self.transfer_timeout.into())
+    }
+
+    pub fn job_state_bytes(&self) -> u64 {
+        let derived = (*MEMORY / 64).min(fanwise_jobs::Options::STATE_BYTES_MAX);
+        self.max_job_state.map_or(derived, |it| it.0)
     }
 
     /// Makes the process's account.
@@ -93,6 +101,7 @@ impl LimitOptions {
             connections: self
                 .max_connections
                 .map_or(derived.connections, |it| room.min(it.into())),
+            jobs: (derived.jobs).max(self.max_job_state.map_or(0, |it| it.0 * JOB_MEMORY_FACTOR)),
             long_polls: self.max_long_polls,
             ..derived
         }

@@ -81,6 +81,10 @@ pub struct Options {
     #[arg(long, env = "FANWISE_INIT_DIR", value_name = "DIR")]
     pub init_dir: Option<PathBuf>,
 
+    /// Run no job; their inputs go on collecting
+    #[arg(long, env = "FANWISE_PAUSE_JOBS", value_parser = FalseyValueParser::new())]
+    pub pause_jobs: bool,
+
     /// The least severe events to log: error, warn, info, debug or trace
     #[arg(
         long,

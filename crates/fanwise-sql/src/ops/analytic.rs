@@ -99,7 +99,7 @@ impl Analytic {
         };
         start_row(scratch, frame.values);
         scratch.push(value);
-        emit(Frame::new(now, scratch))
+        emit.emit(Frame::new(now, scratch))
     }
 
     fn anomaly(

@@ -1,7 +1,8 @@
 //! Operators that turn one row into any number with the same timestamp: APPLY and reference joins.
 
 use super::join::hash_keys;
-use super::{Emit, start_row};
+use super::pause::take_turns;
+use super::{Emit, Place, start_row};
 use crate::error::Result;
 use crate::eval::{Expr, Frame};
 use crate::value::Value;
@@ -18,23 +19,39 @@ pub(crate) struct Apply {
 
 impl Apply {
     pub fn push(&self, frame: Frame, scratch: &mut Vec<Value>, emit: Emit) -> Result {
-        start_row(scratch, frame.values);
-        let mut emit_pair = |label: Value, value: &Value| {
-            scratch.truncate(frame.values.len());
-            scratch.extend([label, value.clone()]);
-            emit(Frame::new(frame.time, scratch))
+        self.expand(&*self.subject.get(frame)?, 0, frame, scratch, emit)
+    }
+
+    /// Gives the rows for the elements of `subject` from `first` on.
+    pub(super) fn expand(
+        &self,
+        subject: &Value,
+        first: usize,
+        frame: Frame,
+        scratch: &mut Vec<Value>,
+        emit: Emit,
+    ) -> Result {
+        let (names, values) = match subject {
+            Value::Array(items) if !self.over_record => (None, &items[..]),
+            Value::Record(record) if self.over_record => (Some(&record.names), &record.values[..]),
+            _ => (None, &[][..]),
         };
-        match &*self.subject.get(frame)? {
-            Value::Array(items) if !self.over_record && !items.is_empty() => items
-                .iter()
-                .zip(0..)
-                .try_for_each(|(item, index)| emit_pair(Value::BigInt(index), item)),
-            Value::Record(record) if self.over_record && !record.names.is_empty() => record
-                .fields()
-                .try_for_each(|(name, value)| emit_pair(name.into(), value)),
-            _ if self.outer => emit_pair(Value::Null, &Value::Null),
-            _ => Ok(()),
+        start_row(scratch, frame.values);
+        if values.is_empty() && self.outer {
+            scratch.extend([Value::Null, Value::Null]);
+            return emit.emit(Frame::new(frame.time, scratch));
         }
+        let mut left = first..values.len();
+        let is_paused = take_turns(&mut left, emit, |at, emit| {
+            let label = names.map_or(Value::BigInt(at as i64), |it| Value::Text(it[at].clone()));
+            scratch.truncate(frame.values.len());
+            scratch.extend([label, values[at].clone()]);
+            emit.emit(Frame::new(frame.time, scratch))
+        })?;
+        if is_paused {
+            emit.pause(frame, Place::Apply(subject.clone(), left.start));
+        }
+        Ok(())
     }
 }
 
@@ -68,13 +85,6 @@ pub(crate) struct Rows {
 }
 
 impl Rows {
-    fn with_hash(&self, hash: Option<u64>, width: usize) -> impl Iterator<Item = &[Value]> {
-        let first = hash.and_then(|it| self.chains.get(&it)).map(|it| it.0);
-        let next = |row: &u32| Some(self.next[*row as usize]).filter(|it| *it > 0);
-        std::iter::successors(first, next)
-            .map(move |row| &self.values[row as usize * width..][..width])
-    }
-
     pub fn memory(&self) -> usize {
         size_of_val(&self.values[..])
             + size_of_val(&self.next[..])
@@ -83,15 +93,11 @@ impl Rows {
     }
 }
 
-fn heap_bytes(value: &Value) -> usize {
-    let of_all =
-        |values: &[Value]| size_of_val(values) + values.iter().map(heap_bytes).sum::<usize>();
-    match value {
-        Value::Text(text) if text.is_heap_allocated() => text.capacity(),
-        Value::Array(items) => of_all(items),
-        Value::Record(record) => size_of_val(&record.names[..]) + of_all(&record.values),
-        _ => 0,
-    }
+/// A row's search among the reference rows with its hash.
+pub(crate) struct Search {
+    /// The next row to try.
+    next: Option<u32>,
+    matched: bool,
 }
 
 impl Lookup {
@@ -103,9 +109,8 @@ impl Lookup {
             if *last != number {
                 table.next[std::mem::replace(last, number) as usize] = number;
             }
-            let first = table.values.len();
             table.values.extend_from_slice(row);
-            table.heap_bytes += table.values[first..].iter().map(heap_bytes).sum::<usize>();
+            table.heap_bytes += row.iter().map(Value::memory).sum::<usize>() - size_of_val(row);
         }
         Ok(())
     }
@@ -117,22 +122,42 @@ impl Lookup {
         scratch: &mut Vec<Value>,
         emit: Emit,
     ) -> Result {
+        let chain = hash_keys(&self.left_keys, frame)?.and_then(|it| table.chains.get(&it));
+        let search = Search {
+            next: chain.map(|(first, _)| *first),
+            matched: false,
+        };
+        self.search(table, search, frame, scratch, emit)
+    }
+
+    #[inline]
+    pub(super) fn search(
+        &self,
+        table: &Table,
+        mut search: Search,
+        frame: Frame,
+        scratch: &mut Vec<Value>,
+        emit: Emit,
+    ) -> Result {
         let width = frame.values.len();
-        let mut matched = false;
         start_row(scratch, frame.values);
-        let hash = hash_keys(&self.left_keys, frame)?;
-        for candidate in table.with_hash(hash, self.right_width) {
-            scratch.extend_from_slice(candidate);
+        while let Some(row) = search.next.map(|it| it as usize) {
+            search.next = Some(table.next[row]).filter(|it| *it > 0);
+            scratch.extend_from_slice(&table.values[row * self.right_width..][..self.right_width]);
             if self.on.holds(Frame::new(frame.time, scratch))? {
-                matched = true;
-                emit(Frame::new(frame.time, scratch))?;
+                search.matched = true;
+                emit.emit(Frame::new(frame.time, scratch))?;
             }
             scratch.truncate(width);
+            if search.next.is_some() && emit.must_pause() {
+                emit.pause(frame, Place::Lookup(search));
+                return Ok(());
+            }
         }
-        if matched || !self.outer {
+        if search.matched || !self.outer {
             return Ok(());
         }
         scratch.resize(width + self.right_width, Value::Null);
-        emit(Frame::new(frame.time, scratch))
+        emit.emit(Frame::new(frame.time, scratch))
     }
 }

@@ -1,6 +1,6 @@
 //! Time-bounded joins of two streams. A joined row holds the left row, the right row and then their two timestamps.
 
-use super::{Emit, Side, start_row};
+use super::{Emit, Place, Side, start_row};
 use crate::error::Result;
 use crate::eval::{Expr, Frame};
 use crate::key::stable_hash;
@@ -121,6 +121,15 @@ pub(crate) struct JoinState {
     right: Buffer,
 }
 
+/// A row's search for its partners on the other side.
+pub(crate) struct Search {
+    side: Side,
+    hash: Option<u64>,
+    /// The number of the next row to try.
+    next: Option<u64>,
+    matched: bool,
+}
+
 impl JoinState {
     pub fn push(
         &mut self,
@@ -131,29 +140,43 @@ impl JoinState {
         emit: Emit,
     ) -> Result {
         self.expire(join, frame.time);
-        let (own, own_half, other, other_width) = match side {
-            Side::Left => (
-                &mut self.left,
-                &join.left,
-                &mut self.right,
-                join.right.width,
-            ),
-            Side::Right => (
-                &mut self.right,
-                &join.right,
-                &mut self.left,
-                join.left.width,
-            ),
+        let (half, other) = match side {
+            Side::Left => (&join.left, &self.right),
+            Side::Right => (&join.right, &self.left),
         };
-        let hash = hash_keys(&own_half.keys, frame)?;
-        let mut matched = false;
-        let mut next = hash
-            .and_then(|hash| other.chains.get(&hash))
-            .map(|(oldest, _)| *oldest);
-        while let Some(number) = next {
+        let hash = hash_keys(&half.keys, frame)?;
+        let chain = hash.and_then(|hash| other.chains.get(&hash));
+        let search = Search {
+            side,
+            hash,
+            next: chain.map(|(oldest, _)| *oldest),
+            matched: false,
+        };
+        self.search(join, search, frame, scratch, emit)
+    }
+
+    #[inline]
+    pub(super) fn search(
+        &mut self,
+        join: &Join,
+        mut search: Search,
+        frame: Frame,
+        scratch: &mut Vec<Value>,
+        emit: Emit,
+    ) -> Result {
+        let (side, first) = (search.side, search.next);
+        let (own, other, other_width) = match side {
+            Side::Left => (&mut self.left, &mut self.right, join.right.width),
+            Side::Right => (&mut self.right, &mut self.left, join.left.width),
+        };
+        while let Some(number) = search.next {
+            if search.next != first && emit.must_pause() {
+                emit.pause(frame, Place::Join(search));
+                return Ok(());
+            }
             let index = (number - other.first) as usize;
             let (held, start) = (&mut other.rows[index], index * other_width);
-            next = held.next;
+            search.next = held.next;
             let held_values = other.values.range(start..start + other_width);
             let times = if side == Side::Left {
                 [frame.time, held.time]
@@ -180,11 +203,11 @@ impl JoinState {
             }
             scratch.extend(times.map(datetime));
             if join.on.holds(Frame::new(frame.time, scratch))? {
-                (matched, held.matched) = (true, true);
-                emit(Frame::new(frame.time, scratch))?;
+                (search.matched, held.matched) = (true, true);
+                emit.emit(Frame::new(frame.time, scratch))?;
             }
         }
-        own.push(frame, hash, matched);
+        own.push(frame, search.hash, search.matched);
         Ok(())
     }
 
@@ -202,7 +225,7 @@ impl JoinState {
             start_row(scratch, self.left.values.range(..join.left.width));
             scratch.resize(join.left.width + join.right.width, Value::Null);
             scratch.extend([datetime(unmatched.time), Value::Null]);
-            emit(Frame::new(now, scratch))?;
+            emit.emit(Frame::new(now, scratch))?;
         }
         self.left.pop(join.left.width);
         Ok(())

@@ -12,6 +12,7 @@ mod match_group;
 mod moving;
 mod partitions;
 pub(crate) mod pattern;
+mod pause;
 pub(crate) mod session;
 mod sum;
 pub(crate) mod window;
@@ -22,8 +23,7 @@ use crate::time::NEVER;
 use crate::value::Value;
 use serde::{Deserialize, Serialize};
 
-/// Passes a row on to the next operators.
-pub(crate) type Emit<'a> = &'a mut dyn FnMut(Frame) -> Result;
+pub(crate) use pause::{Discard, Downstream, Emit, Place};
 
 /// Which side of a join a row enters. Other operators have only a left.
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -88,17 +88,17 @@ impl Operator {
         emit: Emit,
     ) -> Result {
         match (self, state) {
-            (Self::Pass, _) => emit(frame),
+            (Self::Pass, _) => emit.emit(frame),
             (Self::Filter(condition), _) => {
                 if condition.holds(frame)? {
-                    emit(frame)
+                    emit.emit(frame)
                 } else {
                     Ok(())
                 }
             }
             (Self::Project(columns), _) => {
                 eval_all(columns, frame, scratch)?;
-                emit(Frame::new(frame.time, scratch))
+                emit.emit(Frame::new(frame.time, scratch))
             }
             (Self::Apply(apply), _) => apply.push(frame, scratch, emit),
             (Self::Lookup(lookup), _) => lookup.push(&tables[lookup.table], frame, scratch, emit),
@@ -162,6 +162,41 @@ impl Operator {
             }
             (Self::Join(join), State::Join(state)) => state.fire(join, now, scratch, emit),
             _ => unreachable!("only an operator that was due is fired"),
+        }
+    }
+
+    /// Goes on with the push or the firing in which it paused.
+    pub fn resume(
+        &self,
+        state: &mut State,
+        (place, frame): (Place, Frame),
+        tables: &[expand::Table],
+        scratch: &mut Vec<Value>,
+        emit: Emit,
+    ) -> Result {
+        match (self, state, place) {
+            (Self::Apply(apply), _, Place::Apply(subject, next)) => {
+                apply.expand(&subject, next, frame, scratch, emit)
+            }
+            (Self::Lookup(lookup), _, Place::Lookup(search)) => {
+                lookup.search(&tables[lookup.table], search, frame, scratch, emit)
+            }
+            (Self::Join(join), State::Join(state), Place::Join(search)) => {
+                state.search(join, search, frame, scratch, emit)
+            }
+            (Self::Match(matcher), State::Match(state), Place::Match(search)) => {
+                matcher.resume(state, search, frame, scratch, emit)
+            }
+            (Self::Tumbling(grouping, _) | Self::Session(grouping, _), _, Place::Groups(left)) => {
+                grouping.emit_closed(left, frame.time, scratch, emit)
+            }
+            (Self::Hopping(grouping, hopping), State::Hopping(state), Place::Hopping(left)) => {
+                state.emit_groups(grouping, hopping, left, scratch, emit)
+            }
+            (Self::Sliding(grouping, _), State::Sliding(state), Place::Sliding(left)) => {
+                state.emit_changed(grouping, left, frame.time, scratch, emit)
+            }
+            _ => unreachable!("a place is left by the operator that paused"),
         }
     }
 

@@ -4,7 +4,7 @@
 //! current row followed by the captures.
 
 use super::match_group::{Attempt, Captured, Folds, MatchGroup, MatchGroups, Thread};
-use super::{Emit, partitions::Partitions, start_row};
+use super::{Emit, Place, partitions::Partitions, start_row};
 use crate::error::{Result, Span};
 use crate::eval::{Expr, Frame, eval_all};
 use crate::limits::PARTIAL_MATCHES;
@@ -92,6 +92,15 @@ impl Capture {
 
 pub(crate) type MatchState = Partitions<MatchGroups>;
 
+/// A row's way through the groups of its partition.
+#[derive(Default)]
+pub(crate) struct Search {
+    /// How many groups have taken the row.
+    stepped: usize,
+    /// The matches of the last of those that are yet to be reported.
+    matches: std::vec::IntoIter<Captured>,
+}
+
 impl Matcher {
     pub fn push(
         &self,
@@ -113,12 +122,33 @@ impl Matcher {
             start: frame.time,
             threads: vec![fresh],
         }));
+        self.search(groups, Search::default(), frame, scratch, emit)
+    }
+
+    pub(super) fn resume(
+        &self,
+        state: &mut MatchState,
+        search: Search,
+        frame: Frame,
+        scratch: &mut Vec<Value>,
+        emit: Emit,
+    ) -> Result {
+        eval_all(&self.partition, frame, scratch)?;
+        let groups = state.touch(scratch, frame.time, MatchGroups::default);
+        self.search(groups, search, frame, scratch, emit)
+    }
+
+    fn search(
+        &self,
+        groups: &mut MatchGroups,
+        mut search: Search,
+        frame: Frame,
+        scratch: &mut Vec<Value>,
+        emit: Emit,
+    ) -> Result {
         start_row(scratch, frame.values);
-        for group in &mut groups.0 {
-            let Some(matched) = self.step(&mut group.threads, frame, scratch)? else {
-                continue;
-            };
-            for captured in group.histories(&matched) {
+        loop {
+            if let Some(captured) = search.matches.next() {
                 self.show(&captured, frame, scratch);
                 let mut measures = Vec::new();
                 eval_all(
@@ -126,7 +156,19 @@ impl Matcher {
                     Frame::new(frame.time, scratch),
                     &mut measures,
                 )?;
-                emit(Frame::new(frame.time, &measures))?;
+                emit.emit(Frame::new(frame.time, &measures))?;
+            } else {
+                let group = &mut groups.0[search.stepped];
+                search.stepped += 1;
+                if let Some(matched) = self.step(&mut group.threads, frame, scratch)? {
+                    search.matches = group.histories(&matched).into_iter();
+                }
+            }
+            if search.matches.len() == 0 && search.stepped == groups.0.len() {
+                break;
+            } else if emit.must_pause() {
+                emit.pause(frame, Place::Match(search));
+                return Ok(());
             }
         }
         groups.regroup(&self.folds);

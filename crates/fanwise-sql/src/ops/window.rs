@@ -1,7 +1,8 @@
 //! Tumbling, hopping and sliding windows. Each covers (start, end] and gives its groups in key order.
 
 use super::aggregate::{Aggregate, Partial};
-use super::{Emit, moving::Moving, start_row};
+use super::pause::take_turns;
+use super::{Emit, Place, moving::Moving, start_row};
 use crate::error::Result;
 use crate::eval::{Expr, Frame, eval_all};
 use crate::key::{Key, KeyMap, entry};
@@ -9,6 +10,7 @@ use crate::time::round_up;
 use crate::value::Value;
 use serde::{Deserialize, Serialize};
 use std::collections::VecDeque;
+use std::ops::Range;
 
 /// What a window computes. Its rows hold the window's id, the keys and then the aggregates.
 #[derive(Clone, Debug)]
@@ -32,9 +34,32 @@ impl Grouping {
     ) -> Result {
         self.start_row(key, scratch);
         moving.results(&self.aggregates, scratch)?;
-        emit(Frame::new(end, scratch))
+        emit.emit(Frame::new(end, scratch))
+    }
+
+    pub(super) fn emit_closed(
+        &self,
+        mut left: Closed,
+        end: i64,
+        scratch: &mut Vec<Value>,
+        emit: Emit,
+    ) -> Result {
+        let is_paused = take_turns(&mut left, emit, |(key, partials), emit| {
+            self.start_row(&key, scratch);
+            for (aggregate, partial) in self.aggregates.iter().zip(&partials) {
+                scratch.push(aggregate.result(partial)?);
+            }
+            emit.emit(Frame::new(end, scratch))
+        })?;
+        if is_paused {
+            emit.pause(Frame::new(end, &[]), Place::Groups(left));
+        }
+        Ok(())
     }
 }
+
+/// The groups of a window that has ended, in key order.
+pub(crate) type Closed = indexmap::map::IntoIter<Key, Vec<Partial>>;
 
 /// The groups of a window whose values all leave at once.
 #[derive(Default, Serialize, Deserialize)]
@@ -64,15 +89,8 @@ impl Groups {
         scratch: &mut Vec<Value>,
         emit: Emit,
     ) -> Result {
-        for (key, partials) in std::mem::take(&mut self.0).sorted_unstable_by(|a, _, b, _| a.cmp(b))
-        {
-            grouping.start_row(&key, scratch);
-            for (aggregate, partial) in grouping.aggregates.iter().zip(&partials) {
-                scratch.push(aggregate.result(partial)?);
-            }
-            emit(Frame::new(end, scratch))?;
-        }
-        Ok(())
+        let closed = std::mem::take(&mut self.0).sorted_unstable_by(|a, _, b, _| a.cmp(b));
+        grouping.emit_closed(closed, end, scratch, emit)
     }
 }
 
@@ -165,9 +183,26 @@ impl HoppingState {
         emit: Emit,
     ) -> Result {
         self.groups.sort_keys();
-        self.groups
-            .iter()
-            .try_for_each(|group| grouping.emit_moving(group, self.next_end, scratch, emit))?;
+        self.emit_groups(grouping, hopping, 0..self.groups.len(), scratch, emit)
+    }
+
+    pub(super) fn emit_groups(
+        &mut self,
+        grouping: &Grouping,
+        hopping: &Hopping,
+        mut left: Range<usize>,
+        scratch: &mut Vec<Value>,
+        emit: Emit,
+    ) -> Result {
+        let mut groups = self.groups.as_slice()[left.clone()].iter();
+        let is_paused = take_turns(&mut groups, emit, |group, emit| {
+            grouping.emit_moving(group, self.next_end, scratch, emit)
+        })?;
+        if is_paused {
+            left.start = left.end - groups.len();
+            emit.pause(Frame::new(self.next_end, &[]), Place::Hopping(left));
+            return Ok(());
+        }
         self.next_end += hopping.grid.step;
         self.groups.retain(|_, moving| {
             moving.evict(&grouping.aggregates, self.next_end);
@@ -218,30 +253,40 @@ impl SlidingState {
         emit: Emit,
     ) -> Result {
         self.entered = None;
-        let leaving = self.exits.partition_point(|(time, _)| *time <= now);
-        let entering = self
-            .exits
-            .iter()
+        let exits = &self.exits;
+        let leaving = exits.partition_point(|(time, _)| *time <= now);
+        let entering = (0..exits.len())
             .rev()
-            .take_while(|(time, _)| *time == now + size);
-        let mut changed: Vec<&Key> = self
-            .exits
-            .range(..leaving)
-            .chain(entering)
-            .map(|(_, key)| key)
-            .collect();
-        changed.sort();
-        changed.dedup();
-        for key in changed {
+            .take_while(|at| exits[*at].0 == now + size);
+        let mut changed: Vec<usize> = (0..leaving).chain(entering).collect();
+        changed.sort_by_key(|at| &exits[*at].1);
+        changed.dedup_by_key(|at| &exits[*at].1);
+        self.emit_changed(grouping, changed.into_iter(), now, scratch, emit)
+    }
+
+    pub(super) fn emit_changed(
+        &mut self,
+        grouping: &Grouping,
+        mut left: std::vec::IntoIter<usize>,
+        now: i64,
+        scratch: &mut Vec<Value>,
+        emit: Emit,
+    ) -> Result {
+        let is_paused = take_turns(&mut left, emit, |at, emit| {
+            let key = &self.exits[at].1;
             let moving = &mut self.groups[key];
             moving.evict(&grouping.aggregates, now);
             if moving.is_empty() {
                 self.groups.swap_remove(key);
-            } else {
-                grouping.emit_moving((key, moving), now, scratch, emit)?;
+                return Ok(());
             }
+            grouping.emit_moving((key, moving), now, scratch, emit)
+        })?;
+        if is_paused {
+            emit.pause(Frame::new(now, &[]), Place::Sliding(left));
+        } else {
+            while self.exits.pop_front_if(|(time, _)| *time <= now).is_some() {}
         }
-        self.exits.drain(..leaving);
         Ok(())
     }
 }

@@ -152,7 +152,21 @@ pub struct Row<'a> {
 /// Takes each row as it is released. Order is promised within an output, not between outputs.
 pub type Sink<'a> = &'a mut dyn FnMut(Row);
 
+/// A [`Sink`] that can also make the run pause, which bounds the time and the rows of one call.
+pub trait Slice {
+    fn take(&mut self, row: Row);
+
+    /// Asked between any two small pieces of work, such as two rows or two candidates of a join. It must be cheap.
+    fn is_over(&mut self) -> bool;
+}
+
 impl<'a> Row<'a> {
+    /// About what [`Row::to_record`] would take in memory.
+    #[inline]
+    pub fn memory(&self) -> usize {
+        size_of_val(self.names) + self.values.iter().map(Value::memory).sum::<usize>()
+    }
+
     pub fn columns(&self) -> impl ExactSizeIterator<Item = (&'a str, &'a Value)> + use<'a> {
         self.names.iter().map(Text::as_str).zip(self.values)
     }

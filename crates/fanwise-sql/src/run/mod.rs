@@ -3,8 +3,10 @@
 mod cells;
 mod decode;
 mod event;
+mod flow;
 mod missing;
 mod pipeline;
+mod play;
 mod policy;
 mod reference;
 mod save;
@@ -12,23 +14,26 @@ mod timeline;
 mod upgrade;
 
 pub use cells::Cells;
-pub use event::{Counters, Event, Fault, KafkaRecord, Metadata, Outcome, Row, Sink};
+pub use event::{Counters, Event, Fault, KafkaRecord, Metadata, Outcome, Row, Sink, Slice};
 pub use missing::MissingField;
 pub use policy::{OnLate, TimePolicy};
 pub use reference::{Index, Indexer, References};
+pub use save::StateSize;
 
 use crate::error::{RunError, StartError};
-use crate::eval::Frame;
 use crate::plan::{Plan, members};
 use crate::system::ARRIVAL_FIELD;
 use crate::time::{BEGINNING, NEVER, Timestamp};
 use crate::value::Value;
 use decode::{Decoder, Times};
 use missing::MissingFields;
-use pipeline::{Stage, Waiting, Workspace, try_row};
+use pipeline::Workspace;
+use play::Unfinished;
 use policy::Tolerances;
 use serde::{Deserialize, Serialize};
-use timeline::{Horizon, Played, Substreams, Timeline};
+use std::io;
+use std::task::Poll;
+use timeline::{Horizon, Substreams, Timeline};
 
 pub struct Run {
     plan: Plan,
@@ -43,6 +48,8 @@ pub struct Run {
     decoders: Vec<Decoder>,
     workspace: Workspace,
     progress: Progress,
+    /// Set while a call is paused.
+    unfinished: Option<Box<Unfinished>>,
     failure: Option<Box<RunError>>,
 }
 
@@ -90,6 +97,7 @@ impl Run {
             decoders: graph.streams.iter().map(Decoder::new).collect(),
             workspace,
             progress,
+            unfinished: None,
             failure: None,
         })
     }
@@ -109,7 +117,35 @@ impl Run {
     /// The state as versioned, checksummed bytes. A run that has failed is midway through an event, and gives its error.
     pub fn save(&self) -> Result<Vec<u8>, RunError> {
         self.check_alive()?;
-        Ok(save::encode(&self.progress, self.fingerprint()))
+        let mut saved = Vec::new();
+        self.save_to(&mut saved).expect("a vector takes every byte");
+        Ok(saved)
+    }
+
+    /// Writes what [`Run::save`] would give. Panics if the run is paused.
+    pub fn save_to(&self, out: &mut dyn io::Write) -> io::Result<()> {
+        self.check_alive().map_err(io::Error::other)?;
+        assert!(!self.is_paused(), "a paused run is midway through a call");
+        save::encode(&self.progress, self.fingerprint(), out)
+    }
+
+    /// The input and position of each event that waits for the watermark, perhaps more than once.
+    pub fn waiting_events(&self) -> impl Iterator<Item = (usize, u64)> {
+        let Progress {
+            main, substreams, ..
+        } = &self.progress;
+        let pipelines = substreams
+            .timelines()
+            .chain([main])
+            .flat_map(|it| &it.pipelines);
+        pipelines
+            .flat_map(|it| &it.waiting)
+            .map(|it| (it.input, it.position))
+    }
+
+    /// It goes over the whole state.
+    pub fn state_size(&self) -> StateSize {
+        save::measure(&self.progress)
     }
 
     fn fingerprint(&self) -> u64 {
@@ -159,65 +195,8 @@ impl Run {
 
     /// Takes one event, after advancing the clock to its arrival. Panics if the plan has no such input.
     #[inline]
-    pub fn push(&mut self, mut event: Event, sink: Sink) -> Result<Outcome, RunError> {
-        self.check_alive()?;
-        if let Some(arrival) = &mut event.arrival {
-            self.advance_clock(*arrival, sink)?;
-            *arrival = Timestamp::from_ticks(self.progress.clock);
-        }
-        let input = event.input;
-        let width = self.plan.0.streams[input].layout.slots.len();
-        let mut row = self.workspace.spare_rows[input]
-            .pop()
-            .unwrap_or_else(|| vec![Value::Null; width]);
-        self.progress.counters.events += 1;
-        let (time, mut outcome) = self.admit(&event, &mut row).unwrap_or_else(|reason| {
-            self.progress.counters.malformed += 1;
-            (BEGINNING, Outcome::Dropped(Fault::Malformed(reason)))
-        });
-        self.last_stamp = time;
-        if self.drops_bad_events
-            && !matches!(outcome, Outcome::Dropped(_))
-            && let Err(error) = self.try_event(input, Frame::new(time, &row))
-        {
-            outcome = Outcome::Dropped(Fault::Failed(error.to_string()));
-        }
-        if let Outcome::Dropped(_) = outcome {
-            self.progress.counters.dropped += 1;
-            self.workspace.recycle(input, row);
-        } else {
-            let sequence = self.progress.counters.events;
-            self.play(
-                Some(Waiting {
-                    time,
-                    input,
-                    sequence,
-                    position: event.position,
-                    row,
-                }),
-                sink,
-            )?;
-        }
-        Ok(outcome)
-    }
-
-    fn try_event(&mut self, input: usize, frame: Frame) -> Result<(), RunError> {
-        let (
-            graph,
-            Workspace {
-                tables, scratch, ..
-            },
-        ) = (&*self.plan.0, &mut self.workspace);
-        let after = graph.streams[input].node.map_or(0, |node| node + 1);
-        let mut readers = graph
-            .pipelines
-            .iter()
-            .filter(|plan| plan.inputs >> input & 1 == 1);
-        readers
-            .try_for_each(|plan| {
-                try_row((graph, plan, tables), after, &mut scratch[after..], frame)
-            })
-            .map_err(|problem| problem.into_run_error(&graph.query))
+    pub fn push(&mut self, event: Event, sink: Sink) -> Result<Outcome, RunError> {
+        to_the_end(self.push_in(event, &mut Endless(sink)))
     }
 
     /// The timestamp that the last [`Run::push`] gave its event, if it accepted it.
@@ -268,14 +247,7 @@ impl Run {
 
     /// Says that every event that arrived before `clock` has been pushed, and that none will be stamped earlier.
     pub fn tick(&mut self, clock: Timestamp, sink: Sink) -> Result<(), RunError> {
-        self.check_alive()?;
-        self.advance_clock(clock, sink)?;
-        let horizon = Horizon {
-            floors: &self.progress.floors,
-            out_of_order: self.tolerances.out_of_order,
-        };
-        self.progress.main.expire(&self.plan.0, horizon);
-        Ok(())
+        to_the_end(self.tick_in(clock, &mut Endless(sink)))
     }
 
     /// How far an input's watermark trails the clock when it is idle.
@@ -285,19 +257,6 @@ impl Run {
         } else {
             0
         }
-    }
-
-    fn advance_clock(&mut self, clock: Timestamp, sink: Sink) -> Result<(), RunError> {
-        if clock.ticks() <= self.progress.clock {
-            return Ok(());
-        }
-        self.pass_upgrade(clock, sink)?;
-        self.progress.clock = clock.ticks();
-        for input in 0..self.progress.floors.len() {
-            self.progress.floors[input] =
-                self.progress.floors[input].max(clock.ticks() - self.lateness(input));
-        }
-        self.play(None, sink)
     }
 
     /// The clock time from which a tick may release a row; none if nothing is held back.
@@ -353,16 +312,12 @@ impl Run {
 
     /// For files: says that this input has no more events.
     pub fn finish_input(&mut self, input: usize, sink: Sink) -> Result<(), RunError> {
-        self.check_alive()?;
-        self.progress.floors[input] = NEVER;
-        self.play(None, sink)
+        to_the_end(self.end_inputs(input..input + 1, &mut Endless(sink)))
     }
 
     /// For files: ends every input, which closes all windows and settles all joins.
     pub fn finish(&mut self, sink: Sink) -> Result<(), RunError> {
-        self.check_alive()?;
-        self.progress.floors.fill(NEVER);
-        self.play(None, sink)
+        to_the_end(self.finish_in(&mut Endless(sink)))
     }
 
     #[inline]
@@ -371,55 +326,27 @@ impl Run {
             .as_ref()
             .map_or(Ok(()), |failure| Err((**failure).clone()))
     }
+}
 
-    /// Adds the event, if any, and releases all that the watermarks allow.
+/// A slice that is never over.
+struct Endless<'a>(Sink<'a>);
+
+impl Slice for Endless<'_> {
     #[inline]
-    fn play(&mut self, event: Option<Waiting>, sink: Sink) -> Result<(), RunError> {
-        let Progress {
-            floors,
-            counters,
-            main,
-            substreams,
-            ..
-        } = &mut self.progress;
-        let horizon = Horizon {
-            floors,
-            out_of_order: self.tolerances.out_of_order,
-        };
-        let (rows_before, pushed) = (
-            counters.rows,
-            event.as_ref().map(|it| (it.input, it.position)),
-        );
-        let stage = &mut Stage {
-            graph: &self.plan.0,
-            workspace: &mut self.workspace,
-            rows: &mut counters.rows,
-            sink,
-        };
-        let played: Played = match (event, self.has_substreams) {
-            (None, true) => substreams.play(horizon, stage),
-            (Some(event), true) => {
-                main.newest[event.input] = main.newest[event.input].max(event.time);
-                substreams.accept(&self.decoders[event.input].key, event, horizon, stage)
-            }
-            (event, false) => {
-                event
-                    .into_iter()
-                    .for_each(|event| main.accept(stage.graph, event));
-                main.play(horizon, stage)
-            }
-        };
-        played.map_err(|mut failure| {
-            if let Some(origin) = &mut failure.event {
-                let is_pushed = pushed
-                    == self
-                        .plan
-                        .input_index(&origin.input)
-                        .zip(Some(origin.position));
-                (origin.rows_before, origin.part) =
-                    (rows_before, origin.part.filter(|_| !is_pushed));
-            }
-            (**self.failure.insert(failure)).clone()
-        })
+    fn take(&mut self, row: Row) {
+        (self.0)(row);
+    }
+
+    #[inline]
+    fn is_over(&mut self) -> bool {
+        false
+    }
+}
+
+#[inline]
+fn to_the_end<T>(outcome: Poll<T>) -> T {
+    match outcome {
+        Poll::Ready(outcome) => outcome,
+        Poll::Pending => unreachable!("a call pauses only when its slice is over"),
     }
 }

@@ -3,16 +3,19 @@
 //! The order is by time. At one instant events come first, by input and then arrival; then timers, upstream first. It
 //! does not depend on how the watermark got where it is, which is why ticks change no row.
 
-use super::{Row, Sink};
-use crate::error::{EventOrigin, Problem, Result, RunError};
+use super::Slice;
+use super::flow::{Flow, Paused};
+use super::timeline::Played;
+use crate::error::{EventOrigin, Problem, RunError};
 use crate::eval::Frame;
-use crate::ops::{Operator, State, expand::Table};
+use crate::ops::{State, expand::Table};
 use crate::plan::{Graph, PipelinePlan};
 use crate::time::{NEVER, Timestamp};
 use crate::value::Value;
 use serde::{Deserialize, Serialize};
 use std::cmp::Ordering;
 use std::collections::{BTreeSet, BinaryHeap, binary_heap::PeekMut};
+use std::task::Poll;
 
 /// Rows kept for reuse, for each input.
 const SPARE_ROWS: usize = 64;
@@ -67,11 +70,23 @@ impl Workspace {
 }
 
 /// Everything that playing a pipeline touches outside the pipeline.
-pub(super) struct Stage<'a, 's> {
+pub(super) struct Stage<'a> {
     pub graph: &'a Graph,
     pub workspace: &'a mut Workspace,
     pub rows: &'a mut u64,
-    pub sink: Sink<'s>,
+    pub slice: &'a mut dyn Slice,
+    /// A call takes one step at least, however short its slice.
+    pub has_stepped: bool,
+}
+
+/// The playing of one event or one timer.
+#[derive(Clone, Copy)]
+struct Step {
+    time: i64,
+    /// The event's input and position.
+    event: Option<(usize, u64)>,
+    /// The run's count of rows when it began.
+    rows_before: u64,
 }
 
 #[derive(Serialize, Deserialize)]
@@ -79,6 +94,8 @@ pub(super) struct Pipeline {
     pub waiting: BinaryHeap<Waiting>,
     /// One for each operator.
     states: Vec<State>,
+    #[serde(skip)]
+    unfinished: Option<Box<(Step, Vec<Paused>)>>,
 }
 
 impl Pipeline {
@@ -90,6 +107,7 @@ impl Pipeline {
                 .iter()
                 .map(|node| node.operator.initial_state())
                 .collect(),
+            unfinished: None,
         }
     }
 
@@ -119,159 +137,100 @@ impl Pipeline {
     }
 
     /// `limit` is the watermark and the first input that is at it: no future event sorts before that pair.
-    pub fn play(
-        &mut self,
-        plan: &PipelinePlan,
-        limit: (i64, usize),
-        stage: &mut Stage,
-    ) -> Result<(), Box<RunError>> {
+    pub fn play(&mut self, plan: &PipelinePlan, limit: (i64, usize), stage: &mut Stage) -> Played {
         let graph = stage.graph;
+        if let Some(unfinished) = self.unfinished.take() {
+            let (step, mut paused) = *unfinished;
+            stage.has_stepped = true;
+            let (mut flow, scratch) = Flow::<false>::on(stage, plan);
+            flow.resume(&mut paused, &mut self.states, scratch)
+                .map_err(|problem| step.failure(problem, graph, plan))?;
+            if !paused.is_empty() {
+                self.unfinished = Some(Box::new((step, paused)));
+                return Poll::Pending;
+            }
+        }
         loop {
             let (due, node) = self.next_timer(graph, plan);
             let ready = self
                 .waiting
                 .peek_mut()
                 .filter(|next| next.time <= due && (next.time, next.input) <= limit);
-            let event = ready.map(PeekMut::pop);
-            let Workspace {
-                tables,
-                scratch,
-                skipped,
-                ..
-            } = stage.workspace;
-            let mut flow = Flow {
-                graph,
-                plan,
-                tables,
-                rows: stage.rows,
-                sink: stage.sink,
-            };
-            if let Some(event) = event {
-                if skipped.contains(&(event.input, event.position, plan.inputs)) {
-                    continue;
-                }
-                let after = graph.streams[event.input].node.map_or(0, |node| node + 1);
-                let frame = Frame::new(event.time, &event.row);
-                let played = flow.forward(
-                    after,
-                    &mut self.states[after..],
-                    &mut scratch[after..],
-                    frame,
-                );
-                played
-                    .map_err(|problem| failure(problem, graph, event.time, Some((&event, plan))))?;
-                stage.workspace.recycle(event.input, event.row);
-            } else if due < limit.0 {
-                let (state, states) = self.states[node..].split_at_mut(1);
-                let (own, scratch) = scratch[node..].split_at_mut(1);
-                let emit = &mut |frame: Frame| flow.forward(node + 1, states, scratch, frame);
-                let fired = graph.nodes[node]
-                    .operator
-                    .fire(&mut state[0], due, &mut own[0], emit);
-                fired.map_err(|problem| failure(problem, graph, due, None))?;
-            } else {
-                return Ok(());
+            if ready.is_none() && due >= limit.0 {
+                return Poll::Ready(Ok(()));
             }
-        }
-    }
-}
-
-#[cold]
-fn failure(
-    problem: Problem,
-    graph: &Graph,
-    time: i64,
-    event: Option<(&Waiting, &PipelinePlan)>,
-) -> Box<RunError> {
-    let event = event.map(|(event, plan)| EventOrigin {
-        input: graph.inputs[event.input].name.clone(),
-        position: event.position,
-        part: Some(plan.inputs),
-        rows_before: 0,
-    });
-    Box::new(RunError {
-        event: event.map(Box::new),
-        timestamp: Some(Timestamp::from_ticks(time)),
-        ..problem.into_run_error(&graph.query)
-    })
-}
-
-/// Computes what depends on a row alone, and changes nothing. The row comes from the operator just before `first`.
-///
-/// An operator with state gets an empty one, so that it evaluates its keys and arguments. What it would emit depends
-/// on other events, and is not followed.
-pub(super) fn try_row(
-    (graph, plan, tables): (&Graph, &PipelinePlan, &[Table]),
-    first: usize,
-    scratch: &mut [Vec<Value>],
-    frame: Frame,
-) -> Result {
-    for &(node, side) in &plan.targets[first - 1] {
-        let operator = &graph.nodes[node].operator;
-        if let Operator::Output(_) = operator {
-            continue;
-        }
-        let (own, scratch) = scratch[node - first..].split_at_mut(1);
-        let mut state = operator.initial_state();
-        let has_state = !matches!(state, State::None);
-        let emit = &mut |frame: Frame| match has_state {
-            true => Ok(()),
-            false => try_row((graph, plan, tables), node + 1, scratch, frame),
-        };
-        operator.push(&mut state, (side, frame), tables, &mut own[0], emit)?;
-    }
-    Ok(())
-}
-
-struct Flow<'a, 's> {
-    graph: &'a Graph,
-    plan: &'a PipelinePlan,
-    tables: &'a [Table],
-    rows: &'a mut u64,
-    sink: Sink<'s>,
-}
-
-impl Flow<'_, '_> {
-    /// Sends on a row from the operator just before `first`. The slices start at `first`.
-    fn forward(
-        &mut self,
-        first: usize,
-        states: &mut [State],
-        scratch: &mut [Vec<Value>],
-        frame: Frame,
-    ) -> Result {
-        let (graph, plan, tables) = (self.graph, self.plan, self.tables);
-        for &(node, side) in &plan.targets[first - 1] {
-            let operator = &graph.nodes[node].operator;
-            if let Operator::Output(output) = operator {
-                self.deliver(*output, frame);
+            if std::mem::replace(&mut stage.has_stepped, true) && stage.slice.is_over() {
+                return Poll::Pending;
+            }
+            let event = ready.map(PeekMut::pop);
+            let step = Step {
+                time: event.as_ref().map_or(due, |it| it.time),
+                event: event.as_ref().map(|it| (it.input, it.position)),
+                rows_before: *stage.rows,
+            };
+            let skipped = &stage.workspace.skipped;
+            if (step.event).is_some_and(|(input, at)| skipped.contains(&(input, at, plan.inputs))) {
                 continue;
             }
-            let (state, states) = states[node - first..].split_at_mut(1);
-            let (own, scratch) = scratch[node - first..].split_at_mut(1);
-            let emit = &mut |frame: Frame| self.forward(node + 1, states, scratch, frame);
-            operator.push(&mut state[0], (side, frame), tables, &mut own[0], emit)?;
+            let (mut flow, scratch) = Flow::<false>::on(stage, plan);
+            let played = match &event {
+                Some(event) => {
+                    let frame = Frame::new(event.time, &event.row);
+                    flow.enter(event.input, &mut self.states, scratch, frame)
+                }
+                None => flow.fire(node, due, &mut self.states, scratch),
+            };
+            played.map_err(|problem| step.failure(problem, graph, plan))?;
+            let paused = flow.into_paused();
+            if let Some(event) = event {
+                stage.workspace.recycle(event.input, event.row);
+            }
+            if !paused.is_empty() {
+                self.unfinished = Some(Box::new((step, paused)));
+                return Poll::Pending;
+            }
         }
-        Ok(())
     }
 
-    fn deliver(&mut self, output: usize, frame: Frame) {
-        let (names, values, arrival) = match (&self.graph.outputs[output].columns, frame.values) {
-            (Some(names), values) => (&names[..], values, None),
-            (None, [Value::Record(record)]) => (
-                &record.names[..],
-                &record.values[..],
-                record.arrival.as_ref(),
-            ),
-            (None, _) => unreachable!("a SELECT with * gives one record"),
-        };
-        *self.rows += 1;
-        (self.sink)(Row {
-            output,
-            timestamp: Timestamp::from_ticks(frame.time),
-            names,
-            values,
-            arrival,
+    /// Computes what depends on an event alone, and changes nothing. With `paused`, it goes on from there.
+    ///
+    /// An operator with state gets an empty one, so that it evaluates its keys and arguments. What it would emit depends
+    /// on other events, and is not followed.
+    pub fn try_event(
+        &mut self,
+        plan: &PipelinePlan,
+        event: &Waiting,
+        paused: &mut Vec<Paused>,
+        stage: &mut Stage,
+    ) -> Result<(), Problem> {
+        let (mut flow, scratch) = Flow::<true>::on(stage, plan);
+        if !paused.is_empty() {
+            return flow.resume(paused, &mut self.states, scratch);
+        }
+        let frame = Frame::new(event.time, &event.row);
+        flow.enter(event.input, &mut self.states, scratch, frame)?;
+        *paused = flow.into_paused();
+        Ok(())
+    }
+}
+
+impl Step {
+    #[cold]
+    fn failure(self, problem: Problem, graph: &Graph, plan: &PipelinePlan) -> Box<RunError> {
+        // A pipeline that is played earlier may have given rows of the event, and a skip would cover it too.
+        let mut earlier = (graph.pipelines.iter()).take_while(|it| it.inputs != plan.inputs);
+        let is_first = !earlier.any(|it| it.inputs & plan.inputs == plan.inputs);
+        let event = self.event.map(|(input, position)| EventOrigin {
+            input: graph.inputs[input].name.clone(),
+            position,
+            part: Some(plan.inputs),
+            rows_before: 0,
+            as_waiting: is_first.then_some((plan.inputs, self.rows_before)),
         });
+        Box::new(RunError {
+            event: event.map(Box::new),
+            timestamp: Some(Timestamp::from_ticks(self.time)),
+            ..problem.into_run_error(&graph.query)
+        })
     }
 }

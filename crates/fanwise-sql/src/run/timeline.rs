@@ -8,8 +8,10 @@ use crate::time::{BEGINNING, NEVER};
 use crate::value::Value;
 use serde::{Deserialize, Serialize};
 use std::collections::BTreeSet;
+use std::task::{Poll, ready};
 
-pub(super) type Played = Result<(), Box<RunError>>;
+/// Pending if the slice was over first. The same call then goes on from there.
+pub(super) type Played = Poll<Result<(), Box<RunError>>>;
 
 /// What bounds the timestamps of future events, besides the events so far.
 #[derive(Clone, Copy)]
@@ -70,9 +72,9 @@ impl Timeline {
     pub fn play(&mut self, horizon: Horizon, stage: &mut Stage) -> Played {
         for (index, plan) in stage.graph.pipelines.iter().enumerate() {
             let limit = self.limit(plan.inputs, horizon);
-            self.pipelines[index].play(plan, limit, stage)?;
+            ready!(self.pipelines[index].play(plan, limit, stage))?;
         }
-        Ok(())
+        Poll::Ready(Ok(()))
     }
 
     pub fn expire(&mut self, graph: &Graph, horizon: Horizon) {
@@ -115,21 +117,28 @@ impl Substreams {
             .map_or(BEGINNING, |(_, timeline)| timeline.newest[input])
     }
 
+    pub fn timelines(&self) -> impl Iterator<Item = &Timeline> {
+        self.timelines.values().map(|(_, timeline)| timeline)
+    }
+
     pub fn due(&self) -> Option<i64> {
         self.agenda.first().map(|(time, _)| *time)
     }
 
+    /// Adds the event, if any, and plays its substream.
     pub fn accept(
         &mut self,
         key: &[Value],
-        event: Waiting,
+        event: Option<Waiting>,
         horizon: Horizon,
         stage: &mut Stage,
     ) -> Played {
         let graph = stage.graph;
         let (listed, timeline) = entry(&mut self.timelines, key, || (NEVER, Timeline::new(graph)));
-        timeline.accept(graph, event);
-        timeline.play(horizon, stage)?;
+        if let Some(event) = event {
+            timeline.accept(graph, event);
+        }
+        ready!(timeline.play(horizon, stage))?;
         let next = timeline
             .due(graph)
             .unwrap_or_else(|| timeline.forgotten_at(graph));
@@ -139,7 +148,7 @@ impl Substreams {
             listing.0 = next;
             self.agenda.insert(listing);
         }
-        Ok(())
+        Poll::Ready(Ok(()))
     }
 
     /// Plays one instant of one key at a time, so that the order is the same however the clock moves.
@@ -152,13 +161,17 @@ impl Substreams {
             && let Some((now, key)) = self.agenda.pop_first()
         {
             let (listed, timeline) = &mut self.timelines[&key];
-            timeline.play(
+            let played = timeline.play(
                 Horizon {
                     floors: &vec![now + 1; graph.inputs.len()],
                     ..horizon
                 },
                 stage,
             )?;
+            if played.is_pending() {
+                self.agenda.insert((now, key));
+                return Poll::Pending;
+            }
             *listed = timeline
                 .due(graph)
                 .unwrap_or_else(|| timeline.forgotten_at(graph));
@@ -168,6 +181,6 @@ impl Substreams {
                 self.timelines.swap_remove(&key);
             }
         }
-        Ok(())
+        Poll::Ready(Ok(()))
     }
 }

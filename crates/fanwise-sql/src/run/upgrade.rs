@@ -1,9 +1,10 @@
 //! Lets a run that release 0.1.0 began keep that release's results up to the moment of the upgrade.
 
-use super::{Run, Sink};
+use super::{Run, Slice};
 use crate::error::RunError;
 use crate::time::Timestamp;
 use crate::value::Value;
+use std::task::{Poll, ready};
 
 impl Run {
     /// Until the clock reaches `upgraded_at`, gives the rows that release 0.1.0 gave. A time of 0 changes nothing.
@@ -18,12 +19,18 @@ impl Run {
 
     /// If `clock` is past the upgrade, releases what was due before it and then changes to the present plan.
     #[inline]
-    pub(super) fn pass_upgrade(&mut self, clock: Timestamp, sink: Sink) -> Result<(), RunError> {
-        if let Some((upgraded_at, plan)) = self.upgrade.take_if(|(at, _)| *at <= clock) {
-            self.advance_clock(upgraded_at, sink)?;
-            self.plan = plan;
+    pub(super) fn pass_upgrade(
+        &mut self,
+        clock: Timestamp,
+        slice: &mut dyn Slice,
+    ) -> Poll<Result<(), RunError>> {
+        if let Some(&(upgraded_at, _)) = self.upgrade.as_ref().filter(|(at, _)| *at <= clock) {
+            ready!(self.move_clock(upgraded_at, slice))?;
+            if let Some((_, plan)) = self.upgrade.take() {
+                self.plan = plan;
+            }
         }
-        Ok(())
+        Poll::Ready(Ok(()))
     }
 }
 

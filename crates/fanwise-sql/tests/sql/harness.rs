@@ -117,7 +117,7 @@ pub struct Job {
     policy: TimePolicy,
 }
 
-fn collect(rows: &mut Rows) -> impl FnMut(Row) {
+pub fn collect(rows: &mut Rows) -> impl FnMut(Row) {
     |row| {
         let mut json = Vec::new();
         row.write_json(&mut json);

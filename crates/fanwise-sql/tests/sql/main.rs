@@ -12,6 +12,7 @@ mod geospatial;
 mod harness;
 mod javascript;
 mod numbers;
+mod pauses;
 mod queries;
 mod refusals;
 mod regex;

@@ -1,10 +1,10 @@
-//! Keeps a slow script from holding up a stop, or the other jobs.
+//! Keeps work that cannot pause, such as a slow script, from holding up a stop or the other jobs.
 
 use std::cell::OnceCell;
 use std::time::{Duration, Instant};
 
 use fanwise_model::Error::Stopped;
-use fanwise_sql::interruptible;
+use fanwise_sql::{Plan, interruptible};
 use tokio::runtime::{Handle, RuntimeFlavor};
 use tokio_util::sync::CancellationToken;
 
@@ -18,19 +18,32 @@ tokio::task_local! {
     pub(crate) static STOP: CancellationToken;
 }
 
-/// Computes a batch that may call scripts. After an error, the run and the batch's rows are to be dropped.
-pub(super) fn with_scripts<T>(compute: impl FnOnce() -> T) -> Result<T> {
+/// Does long work while another thread takes over this one's tasks.
+pub(crate) fn blocking<T>(work: impl FnOnce() -> T) -> T {
+    match Handle::try_current().map(|it| it.runtime_flavor()) {
+        Ok(RuntimeFlavor::MultiThread) => tokio::task::block_in_place(work),
+        _ => work(),
+    }
+}
+
+pub(super) fn blocking_if<T>(is_long: bool, work: impl FnOnce() -> T) -> T {
+    if is_long { blocking(work) } else { work() }
+}
+
+/// Computes a slice of a query that may call scripts. After an error, the run and the slice's rows are to be dropped.
+pub(super) fn with_scripts<T>(plan: &Plan, compute: impl FnOnce() -> T) -> Result<T> {
+    match plan.functions().is_empty() {
+        true => Ok(compute()),
+        false => until_stopped(compute),
+    }
+}
+
+fn until_stopped<T>(compute: impl FnOnce() -> T) -> Result<T> {
     let stop = STOP.try_with(Clone::clone).unwrap_or_default();
     let noticed = OnceCell::new();
     let wants_out =
         move || stop.is_cancelled() && noticed.get_or_init(Instant::now).elapsed() > GRACE;
-    let compute = || interruptible(wants_out, compute);
-    // The task that would stop the job needs a thread too.
-    let outcome = match Handle::try_current().map(|it| it.runtime_flavor()) {
-        Ok(RuntimeFlavor::MultiThread) => tokio::task::block_in_place(compute),
-        _ => compute(),
-    };
-    Ok(outcome.ok_or(Stopped)?)
+    Ok(blocking(|| interruptible(wants_out, compute)).ok_or(Stopped)?)
 }
 
 #[cfg(test)]
@@ -47,7 +60,7 @@ mod tests {
                 fanwise_sql::Functions::default()
                     .insert("f", "function main() {} for (var n = 0; n < 1e5; n++);")
             };
-            with_scripts(|| while load().is_ok() {})
+            until_stopped(|| while load().is_ok() {})
         }));
         let outcome = job.await.unwrap();
         assert!(matches!(outcome, Err(crate::Error::Engine(Stopped))));

@@ -1,0 +1,262 @@
+//! The calls that move a run on. Each pauses once its [`Slice`] is over, and goes on when it is made again.
+
+use super::flow::Paused;
+use super::pipeline::{Stage, Waiting};
+use super::timeline::Horizon;
+use super::{Event, Fault, Outcome, Run, Slice};
+use crate::error::RunError;
+use crate::time::{BEGINNING, NEVER, Timestamp};
+use crate::value::Value;
+use std::ops::Range;
+use std::task::{Poll, ready};
+
+type Sliced<T = ()> = Poll<Result<T, RunError>>;
+
+/// What a paused call was doing.
+pub(super) enum Unfinished {
+    /// Releasing what the clock or the end of an input allows.
+    Clock(Release),
+    /// Trying an event: see [`Run::drop_bad_events`].
+    Trial(Trial),
+    /// Releasing what an event allows.
+    Event(Release, Outcome),
+}
+
+/// One advance of the watermarks.
+#[derive(Clone, Copy)]
+pub(super) struct Release {
+    /// The run's count of rows when it began.
+    rows_before: u64,
+    /// The input and position of the event that caused it.
+    pushed: Option<(usize, u64)>,
+}
+
+pub(super) struct Trial {
+    event: Waiting,
+    outcome: Outcome,
+    /// The pipeline that is trying it.
+    pipeline: usize,
+    paused: Vec<Paused>,
+}
+
+impl Run {
+    /// Whether the last call was pending. The only way on is to make that call again, with the same event or clock.
+    pub fn is_paused(&self) -> bool {
+        self.unfinished.is_some()
+    }
+
+    /// As [`Run::push`], but pending if the slice is over first.
+    #[inline]
+    pub fn push_in(&mut self, mut event: Event, slice: &mut dyn Slice) -> Sliced<Outcome> {
+        self.check_alive()?;
+        if let Some(unfinished) = self.unfinished.take() {
+            match *unfinished {
+                Unfinished::Clock(release) => ready!(self.release_by_clock(release, slice))?,
+                Unfinished::Trial(trial) => return self.try_and_take(trial, slice),
+                Unfinished::Event(release, outcome) => {
+                    return self.release_by_event(release, None, outcome, slice);
+                }
+            }
+        }
+        if let Some(arrival) = &mut event.arrival {
+            ready!(self.advance_clock(*arrival, slice))?;
+            *arrival = Timestamp::from_ticks(self.progress.clock);
+        }
+        let input = event.input;
+        let width = self.plan.0.streams[input].layout.slots.len();
+        let mut row = self.workspace.spare_rows[input]
+            .pop()
+            .unwrap_or_else(|| vec![Value::Null; width]);
+        self.progress.counters.events += 1;
+        let (time, outcome) = self.admit(&event, &mut row).unwrap_or_else(|reason| {
+            self.progress.counters.malformed += 1;
+            (BEGINNING, Outcome::Dropped(Fault::Malformed(reason)))
+        });
+        self.last_stamp = time;
+        let event = Waiting {
+            time,
+            input,
+            sequence: self.progress.counters.events,
+            position: event.position,
+            row,
+        };
+        if self.drops_bad_events && !matches!(outcome, Outcome::Dropped(_)) {
+            let trial = Trial {
+                event,
+                outcome,
+                pipeline: 0,
+                paused: Vec::new(),
+            };
+            return self.try_and_take(trial, slice);
+        }
+        self.take(event, outcome, slice)
+    }
+
+    /// As [`Run::tick`], but pending if the slice is over first.
+    pub fn tick_in(&mut self, clock: Timestamp, slice: &mut dyn Slice) -> Sliced {
+        ready!(self.resume_clock(slice))?;
+        ready!(self.advance_clock(clock, slice))?;
+        let horizon = Horizon {
+            floors: &self.progress.floors,
+            out_of_order: self.tolerances.out_of_order,
+        };
+        self.progress.main.expire(&self.plan.0, horizon);
+        Poll::Ready(Ok(()))
+    }
+
+    /// As [`Run::finish`], but pending if the slice is over first.
+    pub fn finish_in(&mut self, slice: &mut dyn Slice) -> Sliced {
+        self.end_inputs(0..self.progress.floors.len(), slice)
+    }
+
+    pub(super) fn end_inputs(&mut self, inputs: Range<usize>, slice: &mut dyn Slice) -> Sliced {
+        ready!(self.resume_clock(slice))?;
+        self.progress.floors[inputs].fill(NEVER);
+        self.release_by_clock(self.new_release(None), slice)
+    }
+
+    fn resume_clock(&mut self, slice: &mut dyn Slice) -> Sliced {
+        self.check_alive()?;
+        match self.unfinished.take().map(|it| *it) {
+            None => Poll::Ready(Ok(())),
+            Some(Unfinished::Clock(release)) => self.release_by_clock(release, slice),
+            Some(_) => panic!("a paused push must be finished first"),
+        }
+    }
+
+    #[inline]
+    fn advance_clock(&mut self, clock: Timestamp, slice: &mut dyn Slice) -> Sliced {
+        ready!(self.pass_upgrade(clock, slice))?;
+        self.move_clock(clock, slice)
+    }
+
+    #[inline]
+    pub(super) fn move_clock(&mut self, clock: Timestamp, slice: &mut dyn Slice) -> Sliced {
+        if clock.ticks() <= self.progress.clock {
+            return Poll::Ready(Ok(()));
+        }
+        self.progress.clock = clock.ticks();
+        for input in 0..self.progress.floors.len() {
+            self.progress.floors[input] =
+                self.progress.floors[input].max(clock.ticks() - self.lateness(input));
+        }
+        self.release_by_clock(self.new_release(None), slice)
+    }
+
+    fn try_and_take(&mut self, mut trial: Trial, slice: &mut dyn Slice) -> Sliced<Outcome> {
+        let graph = &*self.plan.0;
+        let stage = &mut Stage {
+            graph,
+            workspace: &mut self.workspace,
+            rows: &mut self.progress.counters.rows,
+            slice,
+            has_stepped: false,
+        };
+        let pipelines = self.progress.main.pipelines.iter_mut();
+        for (pipeline, plan) in pipelines.zip(&graph.pipelines).skip(trial.pipeline) {
+            if plan.inputs >> trial.event.input & 1 == 1
+                && let Err(error) = pipeline.try_event(plan, &trial.event, &mut trial.paused, stage)
+            {
+                let error = error.into_run_error(&graph.query);
+                trial.outcome = Outcome::Dropped(Fault::Failed(error.to_string()));
+                break;
+            }
+            if !trial.paused.is_empty() {
+                self.unfinished = Some(Box::new(Unfinished::Trial(trial)));
+                return Poll::Pending;
+            }
+            trial.pipeline += 1;
+        }
+        self.take(trial.event, trial.outcome, slice)
+    }
+
+    #[inline]
+    fn take(&mut self, event: Waiting, outcome: Outcome, slice: &mut dyn Slice) -> Sliced<Outcome> {
+        if let Outcome::Dropped(_) = outcome {
+            self.progress.counters.dropped += 1;
+            self.workspace.recycle(event.input, event.row);
+            return Poll::Ready(Ok(outcome));
+        }
+        let release = self.new_release(Some((event.input, event.position)));
+        self.release_by_event(release, Some(event), outcome, slice)
+    }
+
+    #[inline]
+    fn new_release(&self, pushed: Option<(usize, u64)>) -> Release {
+        Release {
+            rows_before: self.progress.counters.rows,
+            pushed,
+        }
+    }
+
+    fn release_by_clock(&mut self, release: Release, slice: &mut dyn Slice) -> Sliced {
+        let released = self.release(release, None, slice);
+        if released.is_pending() {
+            self.unfinished = Some(Box::new(Unfinished::Clock(release)));
+        }
+        released
+    }
+
+    #[inline]
+    fn release_by_event(
+        &mut self,
+        release: Release,
+        event: Option<Waiting>,
+        outcome: Outcome,
+        slice: &mut dyn Slice,
+    ) -> Sliced<Outcome> {
+        if self.release(release, event, slice)?.is_pending() {
+            self.unfinished = Some(Box::new(Unfinished::Event(release, outcome)));
+            return Poll::Pending;
+        }
+        Poll::Ready(Ok(outcome))
+    }
+
+    /// Adds the event, if any, and plays all that the watermarks allow.
+    #[inline]
+    fn release(
+        &mut self,
+        release: Release,
+        event: Option<Waiting>,
+        slice: &mut dyn Slice,
+    ) -> Sliced {
+        let progress = &mut self.progress;
+        let (main, substreams) = (&mut progress.main, &mut progress.substreams);
+        let horizon = Horizon {
+            floors: &progress.floors,
+            out_of_order: self.tolerances.out_of_order,
+        };
+        let stage = &mut Stage {
+            graph: &self.plan.0,
+            workspace: &mut self.workspace,
+            rows: &mut progress.counters.rows,
+            slice,
+            has_stepped: false,
+        };
+        let played = match (release.pushed, self.has_substreams) {
+            (None, true) => substreams.play(horizon, stage),
+            (Some((input, _)), true) => {
+                main.newest[input] = main.newest[input].max(self.last_stamp);
+                substreams.accept(&self.decoders[input].key, event, horizon, stage)
+            }
+            (_, false) => {
+                if let Some(event) = event {
+                    main.accept(stage.graph, event);
+                }
+                main.play(horizon, stage)
+            }
+        };
+        played.map_err(|failure| self.fail(failure, release))
+    }
+
+    #[cold]
+    fn fail(&mut self, mut failure: Box<RunError>, release: Release) -> RunError {
+        if let Some(origin) = &mut failure.event {
+            let input = self.plan.input_index(&origin.input);
+            let is_pushed = release.pushed == input.zip(Some(origin.position));
+            origin.rows_before = release.rows_before;
+            origin.part = origin.part.filter(|_| !is_pushed);
+        }
+        (**self.failure.insert(failure)).clone()
+    }
+}
