@@ -28,7 +28,7 @@ pub trait HasAttributes {
 
 impl HasAttributes for Queue {
     fn attributes(&self) -> Strings {
-        crate::sqs::attributes::describe(self, Depth::default())
+        crate::sqs::attributes::describe(self, Depth::default(), &crate::Config::default())
     }
 }
 
