@@ -152,3 +152,9 @@ groups:
         labels: { severity: warning }
         annotations:
           summary: "The table of {{ $labels.job_name }} has other rows with its keys. See its dead letters, or set on_conflict."
+      - alert: JobReferenceIsStale
+        expr: fanwise_job_reference_stale == 1
+        for: 10m
+        labels: { severity: warning }
+        annotations:
+          summary: "{{ $labels.job_name }} cannot refresh {{ $labels.reference }}, and goes on with old data. Run: fanwise status"

@@ -32,7 +32,8 @@ FAULTS = {
     "room": {"DiskIsFillingUp", "DiskIsNearlyFull", "ServerRefusesWork", "BudgetIsNearlyUsed"},
     "messages": {"QueueIsStuck", "MessagesAreFailing", "QueueLosesMessages", "TopicCannotDeliver"}
     | {"TriggerIsFailing", "SubscriberIsFailing"},
-    "jobs": {"JobIsNotRunning", "JobFallsBehind", "JobDropsEvents", "JobDropsRows", "JobRowsConflict"},
+    "jobs": {"JobIsNotRunning", "JobFallsBehind", "JobDropsEvents", "JobDropsRows", "JobRowsConflict"}
+    | {"JobReferenceIsStale"},
     "cluster": {"CommitsAreSlow", "NodeHasAnOldFile", "ShardsHaveNoOwner", "NodeIsNotReady"},
 }
 
@@ -199,11 +200,19 @@ def test_alerts_of_jobs(server, watch):
         sqlite3.connect(server.data / "outputs/rows.db", isolation_level=None)
     ) as database:
         database.execute("CREATE TABLE keyed (id INTEGER PRIMARY KEY, n INTEGER NOT NULL) STRICT")
+        database.execute("CREATE TABLE prices AS SELECT 1 AS id")
         user.run("keyed", SQLITE.format("keyed") + "\non_error = 'drop'", "SELECT id, n FROM events")
         user.run("casts", SQLITE.format("casts"), "SELECT CAST(n AS bigint) AS n FROM events")
+        reference = "[references.prices]\npath = 'rows.db'\nquery = 'SELECT id FROM prices'\nrefresh = '1s'"
+        query = "SELECT e.id FROM events e JOIN prices p ON e.id = p.id"
+        user.apply("joins", query, reference, output=SQLITE.format("joins"))
+        user.start("joins")
+        user.wait("joins", lambda it: it["references"][0]["checked"])
         with prometheus.expects(*FAULTS["jobs"]):
+            database.execute("DROP TABLE prices")
             user.publish("no JSON", {"id": 1, "n": 1}, {"id": 1, "n": 2}, {"id": 2, "n": "no number"})
             user.publish(*[{"id": 1, "n": 1}] * 20)
+    assert problems(server)["reference_stale"]["resource"] == "joins"
 
 
 def test_alerts_of_a_cluster(make_server, tmp_path, watch):

@@ -182,5 +182,12 @@ fn job_problems(job: &Status) -> Vec<Problem> {
         )),
         _ => None,
     };
-    stalled.into_iter().map(|it| it.about(name)).collect()
+    let stale = job.references.iter().filter_map(|reference| {
+        let (table, since, error) = (&reference.name, reference.failing_since.as_ref()?, reference.error.as_ref()?);
+        let message = format_args!("The job {name} has not been able to refresh {table} since {since}: {}", error.summary);
+        let cure = "Repair that database or the query. The job goes on with the rows that it has, and tries again by itself.";
+        Some(Problem::new("reference_stale", message, cure))
+    });
+    let all = stalled.into_iter().chain(stale);
+    all.map(|it| it.about(name)).collect()
 }

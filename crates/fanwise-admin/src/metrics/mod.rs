@@ -248,6 +248,13 @@ impl Snapshot {
             ConstGauge::new,
         )?;
         families(page, &JOB_COUNTERS, jobs.clone(), ConstCounter::new)?;
+        let references = jobs.clone().flat_map(|([name], job)| {
+            (job.references.iter()).map(move |it| ([name, ("reference", &*it.name)], it))
+        });
+        let help = "1 while the query that refreshes the reference data fails.";
+        family(page, "job_reference_stale", help, references, |it| {
+            gauge(it.failing_since.is_some().into())
+        })?;
         let outputs = jobs.flat_map(|([name], job)| {
             job.outputs
                 .iter()
