@@ -43,6 +43,34 @@ def fan_out(scale: Scale) -> str:
     )
 
 
+SHAPES = {
+    "Batches of 100, with `--max-batch`": "--batch 100 --groups 10000 --window 50000",
+    "One message a call": "--batch 1",
+    "One subscriber": "--fanout 1",
+    "30 subscribers": "--fanout 30 --connections 124",
+    "256 connections": "--connections 256",
+    "Bodies of 200 KB, one a call": "--size 200000 --batch 1 --window 200",
+    "SNS envelopes, attributes and a filter, which Redis lacks": "--envelope --attributes",
+}
+
+
+def beside_redis(scale: Scale) -> str:
+    def ours(options: list[str]) -> Report:
+        with fresh_server("--max-batch", "100") as server:
+            return server.load(*options)
+
+    rows = []
+    for name, shape in SHAPES.items():
+        options = [*shape.split(), "--seconds", str(scale.seconds(3))]
+        plain = [it for it in options if it not in ("--envelope", "--attributes")]
+        both = medians(
+            scale, {"fanwise": partial(ours, options), "redis": partial(peers.run, "redis", *plain)}
+        )
+        rates = [it[RATE] for it in both.values()]
+        rows.append([name, *map(rounded, rates), f"{rates[0] / rates[1]:.2f}"])
+    return table(["The usual load, but with", "fanwise", "Redis Streams", "Ratio"], rows)
+
+
 def encryption(scale: Scale) -> str:
     def run(*flags: str | Path) -> Report:
         with fresh_server(*flags) as server:

@@ -10,7 +10,9 @@ import clustered
 import fair_queue
 import jobs
 import kafka
+import larger_batches
 import messaging
+import sql_kinds
 from harness import BINARY, ROOT
 from rig import Scale, generator
 
@@ -42,6 +44,8 @@ def sql(scale: Scale) -> str:
 TABLES: dict[str, Callable[[Scale], str]] = {
     "fan-out": messaging.fan_out,
     "latency": messaging.latency,
+    "beside-redis": messaging.beside_redis,
+    "larger-batches": larger_batches.larger_batches,
     "shapes": messaging.shapes,
     "encryption": messaging.encryption,
     "fair-queue": fair_queue.fair_queue,
@@ -53,6 +57,7 @@ TABLES: dict[str, Callable[[Scale], str]] = {
     "filters": lambda _: generator("filters"),
     "signatures": signatures,
     "sql": sql,
+    "sql-kinds": sql_kinds.sql_kinds,
     "jobs": jobs.jobs,
     "kafka": kafka.kafka,
     "cluster": clustered.cluster,
