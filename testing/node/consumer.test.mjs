@@ -263,3 +263,14 @@ describe('sqs-consumer', { concurrency: true, timeout: 90_000 }, () => {
     });
   }
 });
+
+describe('a server with --max-batch', () => {
+  it('takes and gives 200 messages in a call', async () => {
+    const { QueueUrl } = await sqs.createQueue({ QueueName: `${prefix}-large` });
+    await sqs.sendMessageBatch({ QueueUrl, Entries: range(200).map((n) => ({ Id: `${n}`, MessageBody: `${n}` })) });
+    const { Messages } = await sqs.receiveMessage({ QueueUrl, MaxNumberOfMessages: 200 });
+    deepStrictEqual(Messages.map((it) => Number(it.Body)), range(200));
+    const Entries = Messages.map(({ MessageId, ReceiptHandle }) => ({ Id: MessageId, ReceiptHandle }));
+    deepStrictEqual((await sqs.deleteMessageBatch({ QueueUrl, Entries })).Successful.length, 200);
+  });
+});

@@ -6,7 +6,8 @@ import subprocess
 from harness import ROOT
 
 
-def test_the_javascript_sdk_and_sqs_consumer(server):
+def test_the_javascript_sdk_and_sqs_consumer(make_server):
+    server = make_server("--max-batch", "200").start()
     environment = {name: value for name, value in os.environ.items() if not name.startswith("AWS_")}
     environment |= {"FANWISE_ENDPOINT": server.endpoint, "AWS_EC2_METADATA_DISABLED": "true"}
     command = ["node", ROOT / "testing/node/consumer.test.mjs"]
