@@ -41,8 +41,8 @@ pub use float::LongFloat;
 pub use json::write_json_string;
 pub use plan::{Input, Output, Plan, Selection, compile, compile_partitioned, compile_with};
 pub use run::{
-    Cells, Counters, Event, Fault, Index, Indexer, KafkaRecord, Metadata, MissingField, OnLate, Outcome,
-    References, Row, Run, Sink, Slice, StateSize, TimePolicy,
+    Cells, Counters, Event, Fault, Index, Indexer, KafkaRecord, Metadata, MissingField, OnLate,
+    Outcome, References, Row, Run, Sink, Slice, StateSize, TimePolicy,
 };
 pub use script::{Functions, ScriptError, interruptible};
 pub use system::system_fields;
