@@ -4,6 +4,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use async_trait::async_trait;
+use fanwise_engine::account::Reservation;
 use fanwise_outputs::{Origin, Output, Progress, Row};
 use tokio::sync::{mpsc, watch};
 use tokio::time::{Instant, sleep_until};
@@ -76,6 +77,7 @@ impl Writer {
             checkpointed: state.sequence.rows,
             is_external: matches!(output.value.destination, Destination::Database(_)),
             offered: None,
+            held: context.engine.account().jobs.charge(&job.holder(), 0),
         };
         let drops_unfit_rows = output.value.drops_unfit_rows;
         let mut delivery = Delivery::new(
@@ -188,6 +190,8 @@ struct Reporter {
     is_external: bool,
     /// For such a destination that keeps a count: the most rows that it can have had from this run.
     offered: Option<u64>,
+    /// The memory of the rows that the output holds.
+    held: Reservation,
 }
 
 impl Reporter {
@@ -258,7 +262,15 @@ impl Owner for Reporter {
         self.job.note(self.report(message, true).about(row));
     }
 
-    fn may_hold(&mut self, _: usize) -> bool {
-        true
+    /// Held rows can always be let go by writing smaller files, so they leave most of the job's share to its query.
+    fn may_hold(&mut self, bytes: usize) -> bool {
+        self.held.set(bytes as u64);
+        let left = self
+            .job
+            .engine()
+            .account()
+            .jobs
+            .available_to(&self.job.holder());
+        self.held.amount() <= left / 2
     }
 }

@@ -52,7 +52,7 @@ impl Held {
     }
 
     /// Roughly the size of the files. A CSV line has a comma for each column, also for those that its row lacks.
-    fn bytes(&self) -> usize {
+    pub fn bytes(&self) -> usize {
         self.spooled_bytes + self.rows * self.schema.columns().names().len()
     }
 

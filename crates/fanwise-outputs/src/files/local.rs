@@ -4,6 +4,7 @@ use std::fs::{self, DirBuilder, File};
 use std::io::{self, ErrorKind, Write};
 use std::os::unix::fs::DirBuilderExt;
 use std::path::{Path, PathBuf};
+use std::time::Instant;
 
 use async_trait::async_trait;
 use bytes::Bytes;
@@ -98,6 +99,40 @@ impl Store for LocalStore {
     async fn delete(&self, name: &str) -> Result<(), Error> {
         self.on(name, |path| unless_missing(fs::remove_file(path)).map(drop))
             .await
+    }
+}
+
+/// How much of the disk a folder takes. Its readers may remove files, so each session measures it anew.
+pub(super) struct Usage {
+    folder: PathBuf,
+    pub bytes: u64,
+    /// A large folder is slow to measure, so that gets at most a hundredth of the time.
+    trusted_until: Instant,
+}
+
+impl Usage {
+    pub fn new(folder: PathBuf) -> Self {
+        Self {
+            folder,
+            bytes: 0,
+            trusted_until: Instant::now(),
+        }
+    }
+
+    pub async fn measure(&mut self) {
+        let (began, folder) = (Instant::now(), self.folder.clone());
+        if began < self.trusted_until {
+            return;
+        }
+        let measuring = tokio::task::spawn_blocking(move || {
+            let size = |name: &PathBuf| folder.join(name).metadata().map_or(0, |it| it.len());
+            crate::list_files(&folder).map(|names| names.iter().map(size).sum())
+        });
+        // The listing fails if a reader removes a folder meanwhile, and the last figure then stands.
+        if let Ok(Ok(bytes)) = measuring.await {
+            self.bytes = bytes;
+        }
+        self.trusted_until = began + began.elapsed() * 100;
     }
 }
 

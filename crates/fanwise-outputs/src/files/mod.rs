@@ -29,6 +29,7 @@ use crate::{Access, Error, Origin, Output, Progress, Row, Url, Written};
 pub(crate) use bucket::{Bucket, Prefix};
 use held::Held;
 pub(crate) use layout::HIDDEN_FOLDER;
+use local::Usage;
 use session::Session;
 use store::Store;
 
@@ -68,6 +69,8 @@ pub(crate) struct FilesOutput {
     session: Option<Session>,
     /// It outlasts a session, so that a commit can be tried again.
     held: Option<Arc<Held>>,
+    /// Only for a local folder.
+    usage: Option<Usage>,
 }
 
 impl FilesOutput {
@@ -78,7 +81,15 @@ impl FilesOutput {
         origin: Origin,
         access: Arc<Access>,
     ) -> Self {
+        let usage = match &folder {
+            Folder::Local(path) => access
+                .output_folder(path)
+                .ok()
+                .map(|(_, it)| Usage::new(it)),
+            Folder::Remote { .. } => None,
+        };
         Self {
+            usage,
             open_store: Box::new(move |access| folder.open(access)),
             format,
             every,
@@ -93,6 +104,9 @@ impl FilesOutput {
         let session = match self.session.take() {
             Some(session) => session,
             None => {
+                if let Some(usage) = &mut self.usage {
+                    usage.measure().await;
+                }
                 let store = (self.open_store)(&self.access)?;
                 Session::open(store, &self.origin, self.access.fence()).await?
             }
@@ -142,6 +156,13 @@ impl Output for FilesOutput {
                 .await
                 .map_err(Error::unavailable)?
                 .map_err(Error::unavailable)?;
+            if let Some(usage) = &mut self.usage {
+                usage.bytes += files
+                    .contents
+                    .iter()
+                    .map(|(_, it)| it.len() as u64)
+                    .sum::<u64>();
+            }
             self.session().await?.commit(files).await?;
             self.held = None;
         }
@@ -153,6 +174,10 @@ impl Output for FilesOutput {
 
     async fn skip(&mut self, from: Progress, to: Progress) -> Result<(), Error> {
         self.session().await?.skip(from.rows, to.rows).await
+    }
+
+    fn bytes_on_disk(&self) -> Option<u64> {
+        Some(self.usage.as_ref()?.bytes + self.held.as_ref().map_or(0, |it| it.bytes() as u64))
     }
 
     fn close(&mut self) {

@@ -240,6 +240,28 @@ async fn a_new_run_publishes_what_the_last_one_had_committed() {
 }
 
 #[tokio::test]
+async fn a_local_folder_counts_its_earlier_files_and_its_new_ones() {
+    let outputs = tempfile::tempdir().unwrap();
+    std::fs::create_dir(outputs.path().join("lake")).unwrap();
+    std::fs::write(outputs.path().join("lake/earlier"), [0; 1000]).unwrap();
+    let origin = Origin {
+        job: "j".into(),
+        output: "o".into(),
+        run: "run".into(),
+        has_table: false,
+    };
+    let (folder, access) = (
+        Folder::Local("lake".into()),
+        Access::new(outputs.path().into()),
+    );
+    let mut output = FilesOutput::new(folder, Format::Jsonl, Duration::MAX, origin, access.into());
+    advance(&mut output, &rows([(0, r#"{"n":1}"#.into())]), 1)
+        .await
+        .unwrap();
+    assert_eq!(output.bytes_on_disk(), Some(1008));
+}
+
+#[tokio::test]
 async fn columns_keep_their_places_from_file_to_file() {
     let folder = tempfile::tempdir().unwrap();
     let store = FaultyStore::new(folder.path(), 0, 0);
