@@ -7,7 +7,7 @@ use std::time::Duration;
 use rusqlite::backup::{Backup, StepResult};
 use rusqlite::{Connection, ErrorCode, OpenFlags};
 
-use crate::files::HIDDEN_FOLDER;
+use crate::files::is_output_file;
 
 /// Opening and closing one of these would drop the locks that SQLite holds on it.
 const SIDE_FILES: [&str; 3] = ["-wal", "-shm", "-journal"];
@@ -26,12 +26,14 @@ pub struct Pause {
 
 /// The files under `folder`, which need not exist, as paths within it.
 pub fn list_files(folder: &Path) -> io::Result<Vec<PathBuf>> {
-    let (mut files, mut folders) = (
-        Vec::new(),
-        Vec::from_iter(folder.exists().then(PathBuf::new)),
-    );
+    let (mut files, mut folders) = (Vec::new(), vec![PathBuf::new()]);
     while let Some(inner) = folders.pop() {
-        for entry in folder.join(&inner).read_dir()? {
+        let entries = match folder.join(&inner).read_dir() {
+            // Whoever reads a files output may remove its folders meanwhile.
+            Err(error) if error.kind() == io::ErrorKind::NotFound => continue,
+            entries => entries?,
+        };
+        for entry in entries {
             let entry = entry?;
             let list = if entry.file_type()?.is_dir() {
                 &mut folders
@@ -50,8 +52,8 @@ impl Snapshot {
         let (mut snapshots, mut writers) = (Vec::new(), Vec::new());
         for name in list_files(folder)? {
             let path = std::path::absolute(folder.join(&name))?;
-            if !path.is_file()
-                || name.iter().any(|it| it == HIDDEN_FOLDER)
+            if is_output_file(&name)
+                || !path.is_file()
                 || SIDE_FILES
                     .iter()
                     .any(|end| name.to_string_lossy().ends_with(end))
@@ -70,8 +72,6 @@ impl Snapshot {
                     snapshots.push(Self { name, reader });
                 }
                 Err(error) if error.sqlite_error_code() == Some(ErrorCode::NotADatabase) => {}
-                // Whoever reads a files output may take its files away.
-                Err(_) if !path.exists() => {}
                 Err(error) => return Err(io::Error::other(format!("{}: {error}", path.display()))),
             }
         }

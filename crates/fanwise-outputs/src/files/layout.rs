@@ -6,6 +6,8 @@
 //! | `_fanwise/JOB/_ID.progress` | The [`ProgressFile`] |
 //! | `_fanwise/JOB/_ID.EPOCH.FIRST.HOUR.staged` | A file that is not published yet |
 
+use std::path::Path;
+
 use fanwise_formats::{Format, Schema};
 use fanwise_sql::Timestamp;
 use serde::{Deserialize, Serialize};
@@ -13,9 +15,17 @@ use serde::{Deserialize, Serialize};
 use crate::{Error, Origin};
 
 /// Readers of such folders pass over names that start with an underscore.
-pub(crate) const HIDDEN_FOLDER: &str = "_fanwise";
+const HIDDEN_FOLDER: &str = "_fanwise";
 const HOUR_MILLIS: i64 = 3_600_000;
 const VERSION: u32 = 1;
+
+/// Whether a files output gives its files such paths.
+pub(crate) fn is_output_file(path: &Path) -> bool {
+    let name = path.file_name().unwrap_or_default().to_string_lossy();
+    let formats = [Format::Jsonl, Format::Csv, Format::Parquet];
+    path.iter().any(|it| it == HIDDEN_FOLDER)
+        || name.starts_with("part-") && formats.iter().any(|it| name.ends_with(it.extension()))
+}
 
 /// Counted from 1970.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]

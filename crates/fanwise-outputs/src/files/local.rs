@@ -128,7 +128,7 @@ impl Usage {
             let size = |name: &PathBuf| folder.join(name).metadata().map_or(0, |it| it.len());
             crate::list_files(&folder).map(|names| names.iter().map(size).sum())
         });
-        // The listing fails if a reader removes a folder meanwhile, and the last figure then stands.
+        // If the folder cannot be read, the session fails and says so.
         if let Ok(Ok(bytes)) = measuring.await {
             self.bytes = bytes;
         }

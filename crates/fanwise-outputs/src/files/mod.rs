@@ -28,7 +28,7 @@ use fanwise_formats::Format;
 use crate::{Access, Error, Origin, Output, Progress, Row, Url, Written};
 pub(crate) use bucket::{Bucket, Prefix};
 use held::Held;
-pub(crate) use layout::HIDDEN_FOLDER;
+pub(crate) use layout::is_output_file;
 use local::Usage;
 use session::Session;
 use store::Store;
