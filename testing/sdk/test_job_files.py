@@ -200,6 +200,7 @@ def test_a_wrong_key_or_bucket_shows_without_a_secret(kind, database, make_serve
 @pytest.mark.parametrize("kind", ["blob"])
 def test_a_shared_access_signature_serves_and_stays_secret(database, connect, relay, table):
     user = connect(database.url(relay.port, signature=True))
+    relay.commit = b".progress?"
     relay.cut(after=True)
     user.run("j", database.section(table) + SOON)
     user.publish({"n": 1})
