@@ -63,6 +63,7 @@ def test_restarts_under_load_fail_no_request_on_a_new_connection(activated):
     assert sorted(bodies(queue.drain())) == sorted(sent)
 
 
+@pytest.mark.alone
 def test_a_connection_that_is_still_silent_at_a_stop_gets_its_answer(activated, tmp_path):
     with socket.create_connection(("127.0.0.1", activated.port), timeout=60) as client:
         # Connections are accepted in order, so the first has been by the time that this is answered.

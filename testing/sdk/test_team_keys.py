@@ -5,7 +5,10 @@ import os
 
 import pytest
 from aws_helpers import Queue, subscribe
+from console_user import browser, fill, go, sees, visit
 from keyed import KeyedServer, key_entry, secret_of
+
+__all__ = ["browser", "visit"]
 
 NO_PAY = 'deny = [{ actions = ["fanwise:Describe"], resources = ["pay-*", "job/pay-*"] }]'
 
@@ -40,6 +43,21 @@ def test_listings_hold_the_teams_part_and_no_word_of_the_rest(keyed, fanwise, ke
     variables |= {"FANWISE_ENDPOINT": keyed.endpoint, "SSL_CERT_FILE": keyed.certificate}
     for listing in overview, jobs, fanwise("ls", env=os.environ | variables).stdout:
         assert "shop-copy" in listing and "pay-" not in listing
+
+
+def test_the_console_shows_the_teams_part(keyed, visit):
+    page = visit(keyed.endpoint, "queues")
+    fill(page, {"Key id": "shop", "Secret": secret_of("shop")})
+    page.keyboard.press("Enter")
+    for address, own in (
+        ("queues", "shop-idle"),
+        ("topics", "shop-news"),
+        ("jobs", "shop-copy"),
+        ("", "shop-idle"),
+    ):
+        go(page, address)
+        sees(page, own)
+        assert "pay-" not in page.content()
 
 
 def test_a_key_for_everything_sees_everything_and_one_that_may_describe_nothing_is_refused(keyed):
