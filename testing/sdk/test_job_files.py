@@ -4,6 +4,7 @@ import contextlib
 import json
 import random
 import shutil
+import sys
 import time
 import urllib.error
 from datetime import UTC, datetime, timedelta
@@ -152,6 +153,18 @@ def test_a_stop_and_an_edit_finish_the_files_at_once(server):
     user.wait("j", lambda it: it["outputs"][0]["pending"] == 1)
     user.call("/j/stop", {})
     eventually(lambda: sorted(numbers(lake)) == [1, 20])
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="only Linux has prlimit")
+def test_files_are_finished_early_when_memory_is_short(make_server):
+    server = make_server(environment={"TOKIO_WORKER_THREADS": "2"})
+    server.wrapper = ["prlimit", f"--data={256 << 20}"]
+    user, store = JobUser(server.start()), LocalFolder(server.data)
+    user.run("j", store.section("lake") + "every = '1h'", "SELECT n, REPLICATE(t, 50) AS t FROM events")
+    user.publish(*({"n": n, "t": "x" * 1000} for n in range(400)))
+    user.wait("j", lambda it: it["outputs"][0]["written"] >= 200)
+    found = numbers(Lake(store, "lake"))
+    assert found == list(range(len(found)))
 
 
 def test_a_row_that_no_file_can_hold_is_dropped_between_its_neighbours(server):
