@@ -103,6 +103,10 @@ impl Output for Counted {
         self.output.commit().await
     }
 
+    fn note_computed(&mut self, rows: u64) {
+        self.output.note_computed(rows);
+    }
+
     async fn skip(&mut self, from: Progress, to: Progress) -> Result<(), Error> {
         self.output.skip(from, to).await
     }
