@@ -66,7 +66,7 @@ impl Sizes {
         .map(|parts| parts * sixteenth);
         Self {
             index: if machine.is_node { index / 2 } else { index },
-            cache: sixteenth.min(32 * MIB),
+            cache: sixteenth.min(if machine.is_node { 160 } else { 32 } * MIB),
             stored,
             requests: (2 * sixteenth).max(Self::BODY_COPIES * Self::BODY_BYTES_MAX),
             answers: 2 * sixteenth,

@@ -11,6 +11,9 @@ use crate::{Broker, SLICE};
 
 const TASKS_KEPT: usize = 10;
 
+/// Tasks take turns, so that many of them make no commit long.
+const TASKS_IN_A_TICK: usize = 4;
+
 /// How long a task waits before it looks again at messages that a consumer held.
 const RETRY: Time = 1000;
 

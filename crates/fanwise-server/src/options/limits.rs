@@ -36,7 +36,7 @@ pub struct LimitOptions {
     #[arg(long, env = "FANWISE_MAX_JOB_STATE", value_name = "SIZE", value_parser = job_state)]
     max_job_state: Option<ByteSize>,
 
-    /// Memory for a cache of message bodies [default: 32MiB, or less on a small machine]
+    /// Memory for a cache of message bodies [default: by memory]
     #[arg(long, env = "FANWISE_CACHE_MEMORY", value_name = "SIZE")]
     cache_memory: Option<ByteSize>,
 
