@@ -185,6 +185,7 @@ impl Broker {
 
     pub(crate) fn run_moves(&mut self, now: Time) {
         let due = self.moves.timers.iter().take_while(|(at, _)| *at <= now);
+        let due = due.take(TASKS_IN_A_TICK);
         for id in due.map(|(_, id)| *id).collect::<Vec<_>>() {
             self.run_move(now, id, self.moves.running[&id]);
         }

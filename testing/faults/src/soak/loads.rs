@@ -1,7 +1,7 @@
 //! The soak's harmful loads. Each may be refused with an error that SDKs retry, and in no other way.
 
 use std::collections::BTreeSet;
-use std::time::Duration;
+use std::time::{Duration, UNIX_EPOCH};
 
 use anyhow::{Context, Result, ensure};
 use fanwise_harness::{Api, Received, Server, TIMEOUT, arn, is_overload};
@@ -17,8 +17,10 @@ const STUCK_QUEUES: usize = 100;
 const SUBSCRIBERS: usize = 100;
 
 /// The event that follows a batch closes 360 windows for each of its keys.
-const JOB: &str = "query = '''SELECT k, COUNT(*) AS n INTO counts FROM ticks TIMESTAMP BY t \
+const JOB: &str = "query = '''SELECT k, COUNT(*) AS n INTO counts FROM ticks \
+    TIMESTAMP BY DATEADD(second, t, '1970-01-01') \
     GROUP BY k, HoppingWindow(second, 3600, 10)'''
+    time = { late = '480h', out_of_order = '0s' }
     inputs.ticks.topic = 'ticks'
     outputs.counts = { kind = 'sqlite', path = 'counts.db', table = 'counts' }";
 
@@ -181,13 +183,8 @@ async fn step(api: &Api, load: Load, round: u64, rng: &mut Rng) -> Result<()> {
         }
         Load::Redrive => redrive(api).await,
         Load::Burst => {
-            // In the past, two hours after the round before.
-            let time = format!(
-                "2020-{:02}-{:02}T{:02}:00:00Z",
-                round / 336 % 12 + 1,
-                round / 12 % 28 + 1,
-                round % 12 * 2
-            );
+            // From 19 days ago, two hours after the round before.
+            let time = UNIX_EPOCH.elapsed()?.as_secs() - 19 * 86_400 + round.min(220) * 7200;
             let events: Vec<_> = (0..200).map(|key| json!({ "k": key, "t": time })).collect();
             publish(api, "ticks", &[Value::from(events).to_string()]).await
         }
