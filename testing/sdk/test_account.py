@@ -3,9 +3,11 @@
 import contextlib
 import http.client
 import json
+import re
 import sys
 import threading
 import time
+import urllib.request
 from concurrent.futures import ThreadPoolExecutor
 
 import pytest
@@ -46,22 +48,28 @@ def fill(sns, topic, **fifo):
     raise AssertionError("nothing was refused")
 
 
-@needs_prlimit
-def test_all_that_was_admitted_can_be_redriven_and_loaded_again(make_server):
-    server = capped(make_server(), 160)
-    sns, sqs, names = server.client("sns"), server.client("sqs"), [f"q{it}" for it in range(40)]
+def index_bytes(server):
+    with urllib.request.urlopen(f"{server.endpoint}/metrics", timeout=60) as page:
+        return float(re.search(r"^fanwise_index_bytes (\S+)", page.read().decode(), re.M)[1])
+
+
+def test_all_that_was_admitted_can_be_redriven_and_loaded_again_in_the_same_memory(make_server):
+    server = make_server("--max-index-memory", "2MiB").start()
+    sns, sqs, names = server.client("sns"), server.client("sqs"), [f"q{it}" for it in range(10)]
     topic = sns.create_topic(Name="events")["TopicArn"]
     for name in names:
         sqs.create_queue(QueueName=f"dead-{name}")
         policy = json.dumps({"deadLetterTargetArn": f"{ARN}dead-{name}", "maxReceiveCount": 3})
         sqs.create_queue(QueueName=name, Attributes={"RedrivePolicy": policy})
         sns.subscribe(TopicArn=topic, Protocol="sqs", Endpoint=f"{ARN}dead-{name}")
-    admitted = fill(sns, topic)
-    assert admitted > 2000
+    admitted, memory = fill(sns, topic), index_bytes(server)
+    assert admitted > 500
     for name in names:
         sqs.start_message_move_task(SourceArn=f"{ARN}dead-{name}", DestinationArn=ARN + name)
     eventually(lambda: all(depth(sqs, it) == admitted for it in names))
+    assert index_bytes(server) == memory
     server.crash_and_restart()
+    assert index_bytes(server) == memory
     assert {depth(server.client("sqs"), it) for it in names} == {admitted}
 
 
@@ -172,7 +180,9 @@ def test_a_wrong_quota_is_refused_with_its_line(fanwise, tmp_path, quota, mistak
 
 def test_a_keys_quota_refuses_that_key_only(tmp_path):
     quotas = {"rate": "requests_per_second = 1", "links": "connections = 2", "size": "bytes = 100"}
-    keys = key_entry("admin") + "".join(key_entry(id, more=f"quota = {{ {it} }}") for id, it in quotas.items())
+    keys = key_entry("admin") + "".join(
+        key_entry(id, more=f"quota = {{ {it} }}") for id, it in quotas.items()
+    )
     with KeyedServer(tmp_path, keys) as server:
         admin, rate, size = (server.client("sqs", key=it) for it in ("admin", "rate", "size"))
         for name in "other", "sized":
