@@ -148,6 +148,11 @@ def test_a_discarded_duplicate_is_not_called_published(admin, open_at):
         sees(page, "Discarded as a duplicate")
         expect(page.get_by_text("reached", exact=True)).to_have_count(0)
     assert admin.bodies("twice.fifo") == ["Publish", "Send"]
+    admin.send("topics twice.fifo", ["third"], group="g", dedup_id="order-77", subject="Invoice")
+    press(page, "link", "Messages")
+    for text in ["order-77", "nothing", "invoice"]:
+        search(page, text)
+        expect(page.locator(".message summary code")).to_have_text([] if text == "nothing" else ["third"])
 
 
 def test_the_filter_test_refuses_what_publish_would_and_gives_the_real_reason(admin, open_at):
@@ -325,8 +330,8 @@ def test_messages_are_exported_and_imported_once_each(admin, open_at, tmp_path):
 
     def import_file(lines):
         file.write_text("\r\n".join(lines), encoding="utf-16")
-        page.get_by_label("File").set_input_files([])
-        page.get_by_label("File").set_input_files(file)
+        page.get_by_label("File", exact=True).set_input_files([])
+        page.get_by_label("File", exact=True).set_input_files(file)
         press(page, "button", "Import")
 
     go(page, "queues/in.fifo")
@@ -337,6 +342,8 @@ def test_messages_are_exported_and_imported_once_each(admin, open_at, tmp_path):
     sees(page, "It may have happened.")
     import_file([*lines[:550], '{"body": "no group"}', *lines[551:]])
     expect(page.get_by_role("alert")).to_contain_text(re.compile("Line 551: .*550 messages went in"))
+    page.reload()
+    press(page, "button", "Import")
     import_file(lines)
     sees(page, "Imported 600 messages.")
     assert admin.bodies("in.fifo") == admin.bodies("out.fifo")

@@ -53,7 +53,7 @@ export function keepLive({ isWanted, refreshed, refused }) {
     document.body.classList.toggle("stale", isStale);
     update(indicator, isStale ? h("span.badge.bad", "Not live") : isWanted() && overview && h("span.live", "Live"));
     update(outage, isStale && h("p.notice.bad", why, age, " The console keeps trying."));
-    problems.hidden = isStale || !isWanted();
+    if (isStale || !isWanted()) update(problems);
   }
 
   async function poll() {

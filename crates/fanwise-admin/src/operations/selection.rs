@@ -22,15 +22,15 @@ impl Admin {
         change: MessageChange,
         selection: Selection,
     ) -> Result<SelectionPage> {
-        let intervention = Intervention {
-            change: self.complete(queue, change, selection.to.as_deref())?,
-            takes_in_flight: selection.force,
-        };
         let (positions, mut page) = self.select(queue, &selection).await?;
         page.matched = positions.len() as u64;
         if selection.dry_run {
             return Ok(page);
         }
+        let intervention = Intervention {
+            change: self.complete(queue, change, selection.to.as_deref())?,
+            takes_in_flight: selection.force,
+        };
         for positions in positions.chunks(POSITIONS_MAX) {
             for outcome in (self
                 .engine

@@ -13,7 +13,7 @@ const REFRESH_MS = 1000;
 const RECENT_MS = 10 * 60_000;
 
 export function askToRedrive(queue, started) {
-  const topics = [...overview.topics.values()].filter((it) => it.id !== queue.id);
+  const topics = [...overview.topics.values()].filter((it) => it.api === "sns");
   const targets = () => [...partnersOf(queue), ...topics.map((it) => ({ ...it, label: `topic ${it.label}` }))];
   const sources = [...overview.queues.values()].filter((it) => it.dead_letter?.queue === queue.id);
   const job = [...overview.jobs.values()].find((it) => it.dead_letter_queue_id === queue.id);

@@ -2,10 +2,11 @@
 
 import { change, get, keepDigits } from "../api.js";
 import { announce, ask } from "../dialogs.js";
-import { h } from "../dom.js";
-import { count, counted } from "../format.js";
+import { h, update } from "../dom.js";
+import { count, counted, sentence } from "../format.js";
 import { catchUp } from "../overview.js";
 import { encodingOf, field, saveFile } from "../parts.js";
+import { draft } from "../session.js";
 
 const BATCH_LENGTH = 500;
 const BATCH_CHARS = 256 << 10;
@@ -43,7 +44,9 @@ async function* linesOf(file) {
   const decoder = new TextDecoder(await encodingOf(file), { fatal: true });
   let [rest, number, bytes] = ["", 0, 0];
   for (;;) {
-    const { value, done } = await reader.read();
+    const { value, done } = await reader.read().catch(() => {
+      throw new Error("The file has changed since it was chosen, or cannot be read. Choose it again");
+    });
     let lines;
     try {
       lines = (rest + decoder.decode(value, { stream: !done })).split("\n");
@@ -61,7 +64,7 @@ async function* linesOf(file) {
 }
 
 /** Throws the reason if the line is no message. The server gives each a new deduplication id. */
-function draftOf(text, defaultGroup) {
+function messageOf(text, defaultGroup) {
   const record = JSON.parse(text, keepDigits);
   if (typeof record?.body !== "string") throw new Error('it is not an object with a "body" that is a string');
   const unknown = Object.keys(record).find((it) => !FIELDS.includes(it));
@@ -75,13 +78,14 @@ function draftOf(text, defaultGroup) {
 }
 
 /** Sends one batch at a time, so each group keeps its order. At a wrong line, every line before it has been imported. */
-async function importFile(steps, file, group, state, { show, signal }) {
+async function importFile(steps, file, group, state, { show, signal, keep }) {
   let [batch, chars] = [[], 0];
   const wrong = (number, error) => new Error(`Line ${count(number)}: ${error.message.replace(/\.$/, "")}`);
   async function send(lines) {
     if (!lines.length) return;
-    const { imported } = await change("POST", steps, { messages: lines.map((it) => it.draft) });
+    const { imported } = await change("POST", steps, { messages: lines.map((it) => it.message) });
     Object.assign(state, { imported: state.imported + imported, line: lines.at(-1).number });
+    keep(state);
     show(progress(`${count(state.imported)} imported`, lines.at(-1).bytes, file.size));
   }
   async function flush() {
@@ -97,7 +101,7 @@ async function importFile(steps, file, group, state, { show, signal }) {
     if (signal.aborted) return;
     if (line.number <= state.line || !line.text.trim()) continue;
     try {
-      batch.push({ ...line, draft: draftOf(line.text, group) });
+      batch.push({ ...line, message: messageOf(line.text, group) });
     } catch (error) {
       await flush();
       throw wrong(line.number, error);
@@ -109,10 +113,17 @@ async function importFile(steps, file, group, state, { show, signal }) {
 }
 
 export function askToImport(section, target) {
-  const state = { imported: 0, line: 0 };
-  // A corrected file has the same name, and goes on where the wrong one stopped.
-  let name = null;
   const [file, group] = [h("input", { type: "file", required: true }), h("input")];
+  const [resumes, place] = [h("input", { type: "checkbox", checked: true }), h("span")];
+  const resuming = h("label.flag", { hidden: true }, resumes, place);
+  // How far an unfinished import of the chosen file came. A corrected file has the same name.
+  const unfinished = () => draft("import", section, target.id, file.files[0]?.name);
+  function offerToResume() {
+    const line = unfinished().get()?.line;
+    resuming.hidden = !line;
+    update(place, line && `Go on after line ${count(line)}, where this file's last import stopped`);
+  }
+  file.onchange = offerToResume;
   ask({
     title: `Import into ${target.label}`,
     content: [
@@ -122,22 +133,25 @@ export function askToImport(section, target) {
       ),
       field("File", file),
       field(target.api === "oci" ? "Channel" : "Group", group, "for messages that have none"),
+      resuming,
     ],
     verb: "Import",
     async action(context) {
-      const [chosen] = file.files;
-      if (chosen.name !== name) Object.assign(state, { imported: 0, line: 0 });
-      name = chosen.name;
+      const stored = unfinished();
+      const state = (resumes.checked && stored.get()) || { imported: 0, line: 0 };
+      const steps = [section, target.id, "import"];
       try {
-        await importFile([section, target.id, "import"], chosen, group.value || undefined, state, context);
+        await importFile(steps, file.files[0], group.value || undefined, state, { ...context, keep: stored.set });
       } catch (error) {
-        const rest = `Import this file again, corrected if need be, to go on after line ${count(state.line)}`;
         if (state.line)
-          error.message = `${error.message.replace(/\.$/, "")}. ${counted(state.imported, "message")} went in. ${rest}`;
+          error.message = `${sentence(error.message)} ${counted(state.imported, "message")} went in before that`;
+        resumes.checked ||= state.line > 0;
+        offerToResume();
         throw error;
       } finally {
         await catchUp();
       }
+      if (!context.signal.aborted) stored.clear();
       announce(context.signal.aborted && "Stopped. ", `Imported ${counted(state.imported, "message")}.`);
     },
   });

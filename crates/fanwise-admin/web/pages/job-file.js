@@ -127,9 +127,10 @@ export function jobFilePage(signal, job) {
   chooser.onchange = attempt(outcome, async () => {
     for (const file of chooser.files) {
       const text = new TextDecoder(await encodingOf(file)).decode(await file.arrayBuffer());
-      const known = Object.keys(source.files).find((it) => it.split("/").at(-1) === file.name);
+      const known = Object.keys({ ...source.files, ...source.stored }).find((it) => it.split("/").at(-1) === file.name);
       if (file.name.endsWith(".toml")) source.toml = text;
       else source.files[known ?? file.name] = text;
+      delete source.stored?.[known ?? file.name];
     }
     chooser.value = "";
     edited();

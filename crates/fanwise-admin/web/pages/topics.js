@@ -28,7 +28,7 @@ const COLUMNS = [
   figure("Published", (it) => it.counters.published),
   figure("Dropped", topicDrops, "warn"),
   ["In", (it) => rate(it.rateIn), "number", (it) => it.rateIn],
-  ["Jobs", (it) => readersOf(it).map((job) => h("a.listed", { href: href("jobs", job.name) }, job.name)), "prose"],
+  ["Jobs", (it) => readersOf(it).map((job) => h("a.listed", { href: href("jobs", job.name) }, job.name)), "names"],
   ["Last minute", (it) => sparkline(it.trend()), "trend"],
 ];
 
