@@ -66,6 +66,7 @@ def fill(page, values):
 
 def submit(page, opener, values, verb):
     """Opens a dialog, fills it in and confirms it."""
+    expect(page.get_by_role("dialog")).to_have_count(0)
     press(page, "button", opener)
     expect(page.get_by_role("dialog")).to_be_visible()
     fill(page, values)

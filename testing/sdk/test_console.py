@@ -2,12 +2,13 @@
 
 import contextlib
 import json
+import os
 import re
 import signal
-import socket
 import sqlite3
 
 from console_user import TOKYO, Admin, browser, figure, fill, go, press, sees, submit, visit
+from databases import Postgres
 from handlers import serving, trigger_file
 from job_user import eventually
 from keyed import KeyedServer, key_entry, secret_of
@@ -216,14 +217,23 @@ def test_a_jobs_count_and_error_follow_its_table(server, visit):
 
 
 def test_a_job_whose_database_hangs_is_waiting(make_server, visit):
-    # It takes connections, and never answers.
-    with socket.create_server(("127.0.0.1", 0)) as silent:
-        server = make_server("--memory").start()
-        admin, url = Admin(server), f"postgres://user@127.0.0.1:{silent.getsockname()[1]}/db"
-        admin.job("hung", "SELECT n FROM events", f"kind = 'postgres'\nurl = '{url}'\ntable = 'rows'")
+    with contextlib.closing(Postgres()) as database:
+        server = make_server("--memory", environment={"OUTPUT_URL": database.url()}).start()
+        admin = Admin(server)
+        admin.job("hung", "SELECT n FROM events", database.section("numbers"))
         admin("jobs hung start", {})
         row = visit(server.endpoint, "jobs").get_by_role("row").filter(has_text="hung")
-        expect(row).to_contain_text(re.compile(r"waiting.*UTC: output output: no answer for \d s"))
+        admin.send("topics hung", [{"n": 1}])
+        eventually(lambda: admin("jobs hung")["outputs"][0]["written"])
+        others = "backend_type = 'client backend' AND pid <> pg_backend_pid() AND application_name <> ''"
+        [session] = database.execute(f"SELECT pid FROM pg_stat_activity WHERE {others}")
+        os.kill(session["pid"], signal.SIGSTOP)
+        try:
+            admin.send("topics hung", [{"n": 2}])
+            expect(row).to_contain_text(re.compile(r"waiting.*UTC: output output: no answer for \d+ s"))
+        finally:
+            os.kill(session["pid"], signal.SIGCONT)
+        expect(row).to_contain_text("running")
 
 
 def test_the_graphs_show_a_queues_past(server, visit):
@@ -237,3 +247,10 @@ def test_the_graphs_show_a_queues_past(server, visit):
     for x, value in [(plot.bounding_box()["width"] - 1, "30"), (5, "0")]:
         plot.hover(position={"x": x, "y": 30})
         expect(depth.locator("figcaption b")).to_have_text(value)
+
+
+def test_a_jobs_page_names_its_files_and_their_store(make_server, visit):
+    server = make_server("--memory", environment={"LAKE": "AccessKeyId=a;SecretAccessKey=b;Region=c"}).start()
+    output = "kind = 'files'\nurl = 's3://bucket/rides'\ncredentials_env = 'LAKE'\nformat = 'csv'"
+    Admin(server).job("lake", "SELECT n FROM events", output)
+    sees(visit(server.endpoint, "jobs/lake"), "url s3://bucket/rides, format csv")

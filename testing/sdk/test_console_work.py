@@ -43,6 +43,7 @@ def search(page, text):
 def run_query(page, query):
     fill(page, {"Query": query})
     page.keyboard.press("Control+Enter")
+    expect(page.get_by_text("Running…")).to_have_count(0, timeout=120_000)
 
 
 def test_queues_topics_and_filters_are_created_edited_and_deleted(admin, open_at):

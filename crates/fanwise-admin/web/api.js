@@ -22,7 +22,7 @@ export function keepDigits(_name, value, context) {
 }
 
 /** `steps` follow `/admin/`, and each is escaped. A status of 0 means that no answer came. */
-export async function call(method, steps, { query = {}, body, isExact = false } = {}) {
+export async function call(method, steps, { query = {}, body, isExact = false, timeoutMs = TIMEOUT_MS } = {}) {
   const parameters = new URLSearchParams(Object.entries(query).filter(([, value]) => value));
   const headers = { "content-type": "application/json" };
   if (key.get()) headers.authorization = key.get().authorization;
@@ -34,7 +34,7 @@ export async function call(method, steps, { query = {}, body, isExact = false } 
       body: JSON.stringify(body),
       // Otherwise a 401 would open the browser's own password prompt.
       credentials: "omit",
-      signal: AbortSignal.timeout(TIMEOUT_MS),
+      signal: AbortSignal.timeout(timeoutMs),
     });
     text = await response.text();
   } catch {

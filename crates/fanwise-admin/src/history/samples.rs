@@ -111,7 +111,7 @@ impl Series {
         while self.samples.get(1).is_some_and(|it| it.0 <= first) {
             self.samples.pop_front();
         }
-        if self.samples.len() * 2 < self.samples.capacity() {
+        if self.samples.len() * 2 <= self.samples.capacity() {
             self.samples.shrink_to_fit();
         }
     }
@@ -156,7 +156,7 @@ mod tests {
     fn many_busy_resources_share_the_budget_and_keep_exact_readings() {
         let mut samples = Samples::default();
         for tick in 0..450 {
-            let busy = if tick < 100 { 10 } else { 2000 };
+            let busy = if tick < 100 { 10 } else { 1000 };
             samples.record(
                 tick,
                 (0..busy).map(|key| (key, counting(tick * 7))).collect(),
@@ -164,7 +164,7 @@ mod tests {
             assert!(held(&samples) <= SAMPLES_MAX);
         }
         let points = samples.read(&3);
-        assert_eq!(points.len(), 90);
+        assert_eq!(points.len(), 180);
         assert!(points.iter().all(|(time, it)| it.entered == time * 7));
     }
 }

@@ -81,7 +81,7 @@ impl Admin {
         to: Option<Arc<Queue>>,
     ) -> Result<Option<String>> {
         let meant = |catalog: &Catalog| {
-            let all = catalog.subscriptions.iter();
+            let all = catalog.subscriptions_into(&from.meta.key);
             let mut own = all.filter(|it| it.dead_letter.as_ref() == Some(&from.meta.key));
             let first = own.next().filter(|_| !takes_dead_letters(catalog, from))?;
             own.all(|it| it.queue == first.queue).then(|| first.clone())

@@ -11,6 +11,8 @@ import { draft, remembered } from "../session.js";
 import { table } from "../tables.js";
 import { editSource } from "./job-file.js";
 
+/** A trial waits its turn among the jobs, so on a busy server it is slower than any other request. */
+const TRIAL_MS_MAX = 120_000;
 const CELL_CHARS_MAX = 120;
 const BOUNDS = {
   count: "Earlier ones were left out: a trial reads up to 1,000.",
@@ -112,7 +114,13 @@ export function sqlPage(signal, job) {
     outcome,
     async () => {
       const sent = request();
-      const answer = await call("POST", ["sql"], { body: { ...sent, job: job?.name }, isExact: true });
+      outcome.classList.remove("outdated");
+      update(outcome, h("p.notice", "Running…"));
+      const answer = await call("POST", ["sql"], {
+        body: { ...sent, job: job?.name },
+        isExact: true,
+        timeoutMs: TRIAL_MS_MAX,
+      });
       update(outcome, results(answer, job));
       outcome.classList.toggle("outdated", JSON.stringify(sent) !== JSON.stringify(request()));
     },

@@ -38,17 +38,19 @@ const EVERY_MAX: Duration = Duration::from_secs(86_400);
 /// As in SQS.
 const ATTRIBUTES_MAX: usize = 10;
 
-/// The settings that say where an output's rows go. A URL is left out, since any key may see a status.
-const PLACE_KEYS: [&str; 8] = [
-    "topic",
-    "queue",
-    "oci_queue",
-    "url_env",
-    "path",
-    "database",
-    "container",
-    "table",
-];
+/// The settings that say where an output's rows go. A database's URL is left out, since its host and user are not for
+/// every key that may see a status.
+fn describe_place(kind: &str, section: &Section) -> String {
+    let keys: &[&str] = match kind {
+        "files" => &["path", "url", "url_env", "format"],
+        "topic" | "queue" => &["topic", "queue", "oci_queue"],
+        _ => &["path", "url_env", "database", "container", "table"],
+    };
+    let shown = keys
+        .iter()
+        .filter_map(|key| Some(format!("{key} {}", section.get(key)?)));
+    Vec::from_iter(shown).join(", ")
+}
 
 fn table_settings(section: &Section) -> Result<TableSettings, Problem> {
     Ok(TableSettings {
@@ -266,9 +268,8 @@ pub(super) fn output(section: Section) -> Result<Output, Problem> {
         .iter()
         .filter(|it| !["on_error", "on_conflict", "every"].contains(&&*it.name))
         .map(|it| format!("{}={}\n", it.name, it.value));
-    let shown = PLACE_KEYS.map(|key| Some(format!("{key} {}", section.get(key)?)));
     Ok(Output {
-        place: Vec::from_iter(shown.into_iter().flatten()).join(", "),
+        place: describe_place(kind, &section),
         kind: kind.into(),
         destination,
         drops_unfit_rows: section.choice("on_error", &["retry", "drop"])? == "drop",
