@@ -28,7 +28,7 @@ class History:
 
     def __init__(self, folder):
         self.folder, self.environment = folder, dict(os.environ)
-        self.store = LocalFolder(folder / "data")
+        self.store, self.file = LocalFolder(folder / "data"), "i.jsonl"
 
     def job(self, query, more="", **outputs):
         sections = "".join(f"[outputs.{name}]\n{it}\n" for name, it in outputs.items())
@@ -38,10 +38,10 @@ class History:
 
     def events(self, events):
         lines = [it if isinstance(it, str) else json.dumps(it) for it in events]
-        (self.folder / "i.jsonl").write_text("\n".join(lines))
+        (self.folder / self.file).write_text("\n".join(lines))
 
     def spawn(self, *flags):
-        command = [BINARY, "job", "run", "j.toml", "--input", "i=i.jsonl", "--data", "data", *flags]
+        command = [BINARY, "job", "run", "j.toml", "--input", f"i={self.file}", "--data", "data", *flags]
         pipes = {"stdout": subprocess.PIPE, "stderr": subprocess.STDOUT, "text": True}
         return subprocess.Popen(command, cwd=self.folder, env=self.environment, **pipes)
 
@@ -106,6 +106,8 @@ def test_a_finished_run_writes_nothing_more_unless_asked(history):
     # The count beside the rows is enough.
     subprocess.run(["rm", "-r", history.folder / "data/runs"], check=True)
     assert "nothing was written" in history.run()
+    history.events(map(timed, range(10, 14)))
+    assert "give --again" in history.run(status=1)
     history.events(map(timed, range(4)))
     assert "rows: 4, from an earlier run: 3" in history.run()
     assert history.numbers() == [0, 1, 2, 3]
@@ -119,6 +121,17 @@ def test_a_finished_run_writes_nothing_more_unless_asked(history):
     history.job("SELECT n FROM i WHERE n < 2", output=TABLE.replace("'t'", "'other'"))
     history.run()
     assert history.sql("SELECT n FROM other") == [(0,), (1,)]
+
+
+def test_files_that_start_out_the_same_are_separate_runs(history):
+    history.job("SELECT n FROM i", output=TABLE)
+    for name, numbers in ("monday.jsonl", range(2)), ("tuesday.jsonl", range(2, 5)):
+        history.file = name
+        history.events([])
+        history.run()
+        history.events(map(timed, numbers))
+        history.run()
+    assert history.numbers() == [0, 1, 2, 3, 4]
 
 
 def test_a_run_goes_on_after_a_row_or_an_event_is_corrected(history):

@@ -62,6 +62,11 @@ impl Endpoint {
         self.0.as_str().trim_end_matches('/')
     }
 
+    /// With no slash at its end.
+    pub fn path(&self) -> &str {
+        self.0.path().trim_end_matches('/')
+    }
+
     pub fn client(&self) -> Result<reqwest::Client, Error> {
         // A redirect would lead to a host that was never checked.
         let mut http = reqwest::Client::builder()

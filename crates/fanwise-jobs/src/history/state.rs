@@ -19,7 +19,7 @@ use crate::Source;
 
 #[derive(Serialize, Deserialize)]
 pub(super) struct State {
-    /// Names the numbering of the rows. It comes from the job and the files' content, so that a run on another machine
+    /// Names the numbering of the rows. It comes from the job and the files, so that a run which has lost this state
     /// finds the outputs' counts too.
     pub run: String,
     /// The time of events that have none.
@@ -66,11 +66,9 @@ impl StateFile {
             .iter()
             .flatten()
             .map(|it| it.as_os_str().as_encoded_bytes());
+        let listed = Vec::from_iter(listed).join(&0);
         let name = &setup.definition.name;
-        let path = folder.join(format!(
-            "{name}-{:016x}.json",
-            xxh3_64(&Vec::from_iter(listed).join(&0))
-        ));
+        let path = folder.join(format!("{name}-{:016x}.json", xxh3_64(&listed)));
         let lock = (DirBuilder::new().recursive(true).mode(0o700).create(folder))
             .and_then(|()| File::create(path.with_extension("lock")))
             .with_context(|| format!("cannot write to {}", folder.display()))?;
@@ -87,7 +85,7 @@ impl StateFile {
                     .with_context(|| format!("{} is damaged", path.display()))?,
             ),
         };
-        let fingerprint = fingerprint(setup, source)?;
+        let fingerprint = fingerprint(setup, source, &listed)?;
         let state = match stored {
             // The same command resumes an interrupted run, also if it says `--again`.
             Some(same)
@@ -144,7 +142,9 @@ impl State {
 }
 
 /// Covers all that decides the rows, except for tables from a database.
-fn fingerprint(setup: &Setup, source: &Source) -> Result<String> {
+///
+/// It covers the files' paths, `listed`, too: two files may start out the same, such as empty, and then grow apart.
+fn fingerprint(setup: &Setup, source: &Source, listed: &[u8]) -> Result<String> {
     let (definition, mut digest) = (&setup.definition, Xxh3::new());
     let settings = (
         &definition.name,
@@ -154,6 +154,7 @@ fn fingerprint(setup: &Setup, source: &Source) -> Result<String> {
         setup.decimal,
     );
     digest.update(format!("{settings:?}").as_bytes());
+    digest.update(listed);
     for content in source.files.values() {
         digest.update(&xxh3_128(content.as_bytes()).to_be_bytes());
     }

@@ -177,6 +177,11 @@ impl Writer {
             );
             self.state.marks = vec![mark];
         }
+        // A run that had lost its state needs a mark for the rows that it found, to notice a later change to them.
+        if self.state.marks.is_empty() && (self.before.rows + 1..=end.rows).contains(&self.found) {
+            let mark = self.mark_after((self.found - self.before.rows) as usize);
+            self.state.marks.push(mark);
+        }
         let is_ready = self.unchecked.is_none() && !self.batch.is_empty();
         if is_ready {
             self.state

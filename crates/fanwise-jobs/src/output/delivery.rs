@@ -160,7 +160,8 @@ impl<O: Owner> Delivery<O> {
         let (has, had) = (stored.rows, self.progress.rows);
         // The output forgets the rows that it held when its count moves, so it must have moved past them.
         if has != had && has < self.taken().rows {
-            let (output, had) = (self.name.clone(), self.taken().rows);
+            let output = self.name.clone();
+            let had = if has < had { had } else { self.taken().rows };
             return Err(Error::Behind { output, has, had });
         }
         self.owner.check_not_ahead(has).await?;

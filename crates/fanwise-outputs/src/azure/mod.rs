@@ -7,8 +7,6 @@ mod table;
 pub(crate) use cosmos::Cosmos;
 pub(crate) use table::Table;
 
-use fanwise_postgres::is_loopback;
-use std::collections::HashMap;
 use std::time::Duration;
 
 use base64::{Engine, prelude::BASE64_STANDARD};
@@ -19,8 +17,8 @@ use reqwest::{RequestBuilder, StatusCode};
 use ring::hmac;
 
 use self::overwrite::Expect;
-use crate::address::{CONNECT_TIMEOUT, host_of};
-use crate::{Access, Error, Origin, Reach, Row, Url};
+use crate::endpoint::{ConnectionString, Endpoint};
+use crate::{Access, Error, Origin, Row, Url};
 
 const REPLY_BYTES_MAX: usize = 1 << 20;
 
@@ -32,18 +30,15 @@ pub(crate) enum Service {
 
 /// What a connection string says.
 pub(crate) struct Account {
-    endpoint: url::Url,
+    endpoint: Endpoint,
     name: String,
     key: hmac::Key,
 }
 
 impl Account {
     pub fn parse(service: Service, text: &str, access: &Access) -> Result<Self, String> {
-        let pairs = text.split(';').filter_map(|it| it.split_once('='));
-        let settings: HashMap<_, _> = pairs
-            .map(|(key, value)| (key.trim().to_lowercase(), value.trim()))
-            .collect();
-        let get = |key: &str| settings.get(key).map(|it| it.to_string());
+        let settings = ConnectionString::parse(text);
+        let get = |name| settings.get(name);
         let (endpoint, name, form) = match service {
             Service::Cosmos => (
                 get("accountendpoint"),
@@ -60,24 +55,12 @@ impl Account {
                 )
             }
         };
-        let endpoint = endpoint.and_then(|it| url::Url::parse(&it).ok());
-        let endpoint =
-            endpoint.filter(|it| ["http", "https"].contains(&it.scheme()) && it.query().is_none());
+        let endpoint = endpoint.and_then(|it| Endpoint::parse(&it));
         let key = get("accountkey").and_then(|it| BASE64_STANDARD.decode(it).ok());
         let (Some(endpoint), Some(name), Some(key)) = (endpoint, name, key) else {
             return Err(format!("the connection string must look like {form}"));
         };
-        let (host, port) = (
-            host_of(&endpoint).unwrap_or_default(),
-            endpoint.port_or_known_default().unwrap_or(443),
-        );
-        if endpoint.scheme() == "http"
-            && !is_loopback(&host)
-            && get("sslmode").as_deref() != Some("disable")
-        {
-            return Err("a host other than loopback needs https://, unless the connection string has sslmode=disable".into());
-        }
-        access.check(Reach::Host { name: &host, port })?;
+        endpoint.check(&settings, access)?;
         Ok(Self {
             endpoint,
             name,
@@ -91,7 +74,7 @@ impl Account {
 
     /// `path` is percent-encoded and has no leading slash.
     fn url(&self, path: &str) -> String {
-        format!("{}/{path}", self.endpoint.as_str().trim_end_matches('/'))
+        format!("{}/{path}", self.endpoint.as_str())
     }
 }
 
@@ -106,18 +89,8 @@ impl Client {
             .resolve(access)
             .and_then(|it| Account::parse(service, &it, access));
         let account = account.map_err(Error::unavailable)?;
-        // A redirect would lead to a host that was never checked.
-        let mut http = reqwest::Client::builder().redirect(reqwest::redirect::Policy::none());
-        http = http
-            .connect_timeout(CONNECT_TIMEOUT)
-            .tls_built_in_root_certs(account.endpoint.scheme() == "https");
-        if host_of(&account.endpoint).is_some_and(|it| is_loopback(&it)) {
-            http = http.no_proxy();
-        }
-        Ok(Self {
-            account,
-            http: http.build().map_err(|it| Error::caused_by(&it))?,
-        })
+        let http = account.endpoint.client()?;
+        Ok(Self { account, http })
     }
 }
 

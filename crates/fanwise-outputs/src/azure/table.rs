@@ -265,11 +265,7 @@ async fn post(
 
 fn request(client: &Client, method: Method, path: &str, content_type: &str) -> RequestBuilder {
     let (Client { account, http }, date) = (client, date_header());
-    let resource = format!(
-        "/{}{}/{path}",
-        account.name,
-        account.endpoint.path().trim_end_matches('/')
-    );
+    let resource = format!("/{}{}/{path}", account.name, account.endpoint.path());
     let signature = account.sign(&format!("{method}\n\n{content_type}\n{date}\n{resource}"));
     http.request(method, account.url(path))
         .header(

@@ -19,6 +19,9 @@ const S3_NAMES: [&str; 6] = [
     "sslmode",
 ];
 
+/// An object's name may have 1,024 bytes, and the output adds its own to the prefix.
+const URL_BYTES_MAX: usize = 800;
+
 /// `s3://bucket/prefix` or `az://container/prefix`.
 pub(crate) struct Prefix {
     is_s3: bool,
@@ -28,6 +31,9 @@ pub(crate) struct Prefix {
 
 impl Prefix {
     pub fn parse(url: &str) -> Result<Self, String> {
+        if url.len() > URL_BYTES_MAX {
+            return Err(format!("the URL may have {URL_BYTES_MAX} bytes"));
+        }
         let parse = || {
             let (scheme, rest) = url.trim().split_once("://")?;
             let (bucket, path) = rest.split_once('/').unwrap_or((rest, ""));
@@ -207,6 +213,7 @@ mod tests {
             ("s3://id:hunter2@b/a", S3.into()),
             ("s3://b/a/../c", S3.into()),
             ("gs://b", S3.into()),
+            (&format!("s3://b/{}", "x".repeat(URL_BYTES_MAX)), S3.into()),
             ("az://c?sig=hunter2", "AccountName=a;AccountKey=a2V5".into()),
             ("az://c", "AccountName=a".into()),
             ("az://c", "AccountName=a;AccountKey=hunter2!".into()),

@@ -125,6 +125,11 @@ impl CsvReader {
             };
             return Err(FormatError::File(self.line, fault));
         }
+        if self.row.has_runaway_quote(self.buffer.unread()) {
+            let last = self.line + self.row.line_ends;
+            let fault = format!("a quote is left open, and its row runs on to line {last}");
+            return Err(FormatError::File(self.line, fault));
+        }
         self.buffer.consume(self.row.length);
         self.line += self.row.line_ends;
         self.after_carriage_return = false;

@@ -88,6 +88,11 @@ fn an_unusable_file_is_named_with_its_line_and_cause() {
         ),
         (
             "e.csv",
+            format!("{CSV}2026-03-16,\"Oslo,1\n2026-03-17,Rome,2\n2026-03-18,\"Bern\",3\n"),
+            "line 4: a quote is left open, and its row runs on to line 6",
+        ),
+        (
+            "e.csv",
             format!("{CSV}04/05/2026,Oslo,1\n"),
             "line 4: TIMESTAMP BY: \"04/05/2026\" could have the day or the month first",
         ),
