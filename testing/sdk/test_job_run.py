@@ -205,3 +205,10 @@ def test_what_needs_a_server_or_cannot_be_read_twice_is_refused(history):
     assert "j.toml, line 10: the queue q is on a server" in history.run(status=1)
     history.job("SELECT n FROM i", output=TABLE)
     assert "must be a file" in history.run("--input", "i=-", status=1)
+
+
+def test_a_prefix_too_long_for_an_objects_name_is_refused(history):
+    history.events([])
+    output = f"kind = 'files'\nurl = 's3://b/{'x' * 70_000}'\ncredentials_env = 'UNSET'"
+    history.job("SELECT n FROM i", output=output)
+    assert "the URL may have 800 bytes" in history.run(status=1)

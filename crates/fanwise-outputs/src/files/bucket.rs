@@ -213,7 +213,6 @@ mod tests {
             ("s3://id:hunter2@b/a", S3.into()),
             ("s3://b/a/../c", S3.into()),
             ("gs://b", S3.into()),
-            (&format!("s3://b/{}", "x".repeat(URL_BYTES_MAX)), S3.into()),
             ("az://c?sig=hunter2", "AccountName=a;AccountKey=a2V5".into()),
             ("az://c", "AccountName=a".into()),
             ("az://c", "AccountName=a;AccountKey=hunter2!".into()),
