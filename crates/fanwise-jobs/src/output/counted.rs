@@ -111,10 +111,6 @@ impl Output for Counted {
         self.output.skip(from, to).await
     }
 
-    fn note_computed(&mut self, rows: u64) {
-        self.output.note_computed(rows);
-    }
-
     fn has_table(&self) -> bool {
         self.output.has_table()
     }
