@@ -142,3 +142,12 @@ def test_a_reload_opens_the_file_again_and_a_full_disk_is_reported(tmp_path, log
         wait_for(lambda: problems(server) == {}, 30)
     assert json.loads(rotated.read_text())["resource"].endswith(":before")
     assert summary(log) == [("admin", "fanwise:Reload", "*", "ok")]
+
+
+def test_a_reload_that_is_refused_still_opens_the_file_again(tmp_path, log):
+    with KeyedServer(tmp_path, KEYS, SETTINGS) as server:
+        log.rename(tmp_path / "audit.1")
+        server.config.write_text("not TOML")
+        assert command(server, "reload").returncode == 1
+        server.client("sqs").create_queue(QueueName="payroll")
+    assert summary(log)[-1] == ("admin", "sqs:CreateQueue", QUEUE, "ok")

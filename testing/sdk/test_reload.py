@@ -1,6 +1,7 @@
 """SIGHUP, `fanwise reload` and `fanwise config check`."""
 
 import contextlib
+import json
 import os
 import signal
 import ssl
@@ -12,9 +13,12 @@ from pathlib import Path
 import pytest
 from aws_helpers import wait_for
 from cluster import ReplicatedPostgres
+from databases import PASSWORD, Postgres
 from handlers import serving
 from harness import free_port
 from job_user import eventually
+from kafka_broker import Broker
+from kafka_peers import Topic
 from keyed import KeyedServer, code_of, key_entry, secret_of, write_certificate
 from on_call import changes, command, metric, problems, webhook
 
@@ -114,7 +118,7 @@ def test_a_bad_file_changes_nothing_and_says_why(tmp_path):
             (added + "[queues", "fanwise.toml:14: "),
             (added + '[[jobs]]\nfile = "job.toml"', "job.toml, line 3"),
             (added + '[triggers.a]\nqueue = "early"\nurl = "http://127.0.0.1:1"', "--push-hosts"),
-            (added.replace("[server]", '[server]\naudit_log = "missing/audit"'), "--audit-log"),
+            (added.replace("[server]", '[server]\naudit_log = "missing/audit"'), "finds no folder"),
             (added.replace('"key.pem"', '"cert.pem"'), "fanwise.toml:2: "),
             ("", "only a restart takes the last one away"),
         ]:
@@ -153,6 +157,42 @@ def test_allow_lists_and_the_log_level_follow_the_file_and_the_rest_waits_for_a_
         server.config.write_text(closed)
         assert command(server, "reload").stderr == ""
         assert refusals() == ("InvalidParameter", 400)
+
+
+def test_a_job_loses_its_open_connections_to_hosts_that_leave_the_list(tmp_path):
+    with contextlib.closing(Postgres()) as database, contextlib.closing(Broker()) as broker:
+        table, kafka = (f'"127.0.0.1:{it.port}",' for it in (database, broker))
+        server = KeyedServer(tmp_path, ADMIN, f'job_hosts = [{table}{kafka}]\njob_variables = ["OUTPUT_URL"]')
+        server.environment, rides = {"OUTPUT_URL": database.url()}, Topic(broker)
+        job = f"""name = 'copy'\nquery = 'SELECT n FROM rides'
+            inputs.rides = {{ kafka = 'rides', url = 'kafka://127.0.0.1:{broker.port}' }}
+            [outputs.output]\n{database.section("copies")}"""
+        everything = server.config.read_text()
+
+        def status():
+            return json.loads(server.fetch("/admin/jobs/copy", key="admin")[1])
+
+        def reload_without(entry):
+            server.config.write_text(everything.replace(entry, ""))
+            changes(server, "reload")
+
+        def wait_until_written(count):
+            eventually(lambda: status()["outputs"][0]["written"] == count, explain=status)
+
+        with server:
+            rides.send(0, [{"n": 0}])
+            assert server.fetch("/admin/jobs", "POST", "admin", body={"toml": job})[0] == 200
+            assert command(server, "job", "start", "copy").returncode == 0
+            wait_until_written(1)
+            for number, entry in enumerate([table, kafka, '"OUTPUT_URL"'], 1):
+                reload_without(entry)
+                rides.send(0, [{"n": number}])
+                cause = "does not list " + entry.strip('",')
+                eventually(lambda cause=cause: cause in str(problems(server)), explain=status)
+                assert len(database.rows("copies")) == number
+                reload_without("")
+                wait_until_written(number + 1)
+        assert sorted(it["n"] for it in database.rows("copies")) == [0, 1, 2, 3]
 
 
 def test_quotas_follow_the_file(tmp_path):
@@ -254,6 +294,39 @@ def test_a_check_shows_what_would_change_and_changes_nothing(tmp_path):
         assert len(server.client("sqs", "old").list_queues()["QueueUrls"]) == 1
         (folder / "key.pem").write_text("")
         assert f"{draft}:2: " in command(server, "config", "check", draft).stderr
+
+
+def test_a_check_sends_no_secret_of_a_key_or_of_the_store(fanwise, file):
+    sent, rule = [], 'allow = [{ actions = ["*"], resources = ["*"] }]'
+    file.with_name("secret").write_text("secret-of-filed-0123456789\n")
+    text = f'[server]\nstore = [\n"postgres://a:{PASSWORD}@127.0.0.1/b",\n]\n{ADMIN}'
+    text += f"[keys.filed]\nsecret_file = 'secret'\n{rule}\n"
+    text += f"[keys.long]\nsecret = '''\nsecret-of-long-0123456789\n'''\n{rule}\n"
+    with serving(lambda body, _: sent.append(body) or {"changes": [], "warnings": []}) as url:
+        file.write_text(text)
+        assert fanwise("config", "check", file, "--endpoint", url).returncode == 0
+        file.write_text(text + "oci_public_key_file = 'secret'")
+        assert fanwise("config", "check", file, "--endpoint", url).returncode == 1
+    [body] = sent
+    assert "secret-of" not in str(body) and PASSWORD not in str(body)
+    assert body["toml"].count("\n") == text.count("\n")
+
+
+def test_a_check_and_a_reload_refuse_what_the_next_start_would(tmp_path, fanwise):
+    assert fanwise("encryption", "add-key", tmp_path / "own.keys").returncode == 0
+    encryption = 'encryption_key_file = "own.keys"'
+    with KeyedServer(tmp_path, ADMIN, encryption) as server:
+        good = server.config.read_text()
+        for old, new, cause in [
+            (ADMIN, "", "the file has no keys"),
+            (encryption, "", "has no encryption_key_file"),
+            ("own.keys", "other.keys", ":4: the server finds no file"),
+            (encryption, f'{encryption}\naudit_log = "nowhere/audit"', ":5: the server finds no folder"),
+            ('tls_key = "key.pem"', "", "need each other"),
+        ]:
+            server.config.write_text(good.replace(old, new))
+            for run in command(server, "config", "check", server.config), command(server, "reload"):
+                assert run.returncode == 1 and cause in run.stderr
 
 
 @pytest.mark.parametrize("flag", ["--offline", "--endpoint"])

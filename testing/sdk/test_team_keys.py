@@ -64,3 +64,24 @@ def test_a_key_for_everything_sees_everything_and_one_that_may_describe_nothing_
     whole = json.loads(keyed.fetch("/admin/overview", key="admin")[1])
     assert (len(whole["queues"]), whole.get("partial")) == (4, None)
     assert keyed.fetch("/admin/overview", key="sender")[0] == 403
+
+
+@pytest.mark.parametrize(
+    ("path", "body"),
+    [
+        ("queues/{}-orders", None),
+        ("topics/{}-news/tail", None),
+        ("subscriptions/{0}-news%2F{0}-orders/settings", None),
+        ("jobs/{}-copy", None),
+        ("queues/shop-orders/redrive", "{}-orders"),
+    ],
+)
+def test_a_refusal_does_not_tell_whether_another_teams_resource_exists(keyed, path, body):
+    def refusal(team):
+        sent = body and {"to": body.format(team)}
+        status, text = keyed.fetch(
+            f"/admin/{path.format(team)}", "POST" if body else "GET", "shop", body=sent
+        )
+        return status, text.replace(team, "TEAM")
+
+    assert refusal("pay") == refusal("nobody") and refusal("pay")[0] == 403

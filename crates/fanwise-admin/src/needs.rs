@@ -21,10 +21,11 @@ impl Admin {
             ("POST", "/admin/topics" | "/admin/queues") => {
                 if let Ok(new) = body::<Create>(request) {
                     let is_topic = route.1 == "/admin/topics";
-                    own.resource = match new.oci {
+                    let resource = match new.oci {
                         true => new.name.clone(),
                         false => self.new_arn(if is_topic { "sns" } else { "sqs" }, &new),
                     };
+                    own = Permission::new(own.action, resource);
                     sends_to.extend(dead_letter_target(&own.resource, &new.settings));
                 }
             }
@@ -54,13 +55,14 @@ impl Admin {
             }
             _ => {}
         }
-        let sending = sends_to.into_iter().map(|name| Permission {
-            action: "fanwise:Publish",
-            resource: (self.find_destination(&name)).map_or(name, |it| it.meta().key.clone()),
+        let sending = sends_to.into_iter().map(|name| {
+            let id = self.find_destination(&name).map(|it| it.meta().key.clone());
+            Permission::new("fanwise:Publish", name).resolved(id.ok())
         });
-        let reading = reads.then(|| Permission {
-            action: "fanwise:ReadMessages",
-            resource: own.resource.clone(),
+        let reading = reads.then(|| {
+            let mut reading = own.clone();
+            reading.action = "fanwise:ReadMessages";
+            reading
         });
         [own].into_iter().chain(sending).chain(reading).collect()
     }

@@ -31,6 +31,27 @@ pub struct Permission {
     pub action: &'static str,
     /// An ARN or OCID, `job/NAME`, or `*` for the whole server. A name that stands for nothing is given as it came.
     pub resource: String,
+    /// What the request calls the resource.
+    named: String,
+}
+
+impl Permission {
+    pub(crate) fn new(action: &'static str, resource: impl Into<String>) -> Self {
+        let resource = resource.into();
+        Self {
+            action,
+            named: resource.clone(),
+            resource,
+        }
+    }
+
+    /// `id` is that of the resource which the name stands for, if there is one.
+    pub(crate) fn resolved(self, id: Option<String>) -> Self {
+        Self {
+            resource: id.unwrap_or(self.resource),
+            ..self
+        }
+    }
 }
 
 impl Admin {
@@ -47,18 +68,19 @@ impl Admin {
         if needed.is_empty() {
             return Err(Reason::Denied.because("no permission covers this method and path"));
         }
-        needed
-            .iter()
-            .try_for_each(|permission| self.require(identity, permission))
+        needed.iter().try_for_each(|permission| {
+            self.require(identity, permission).map_err(|refusal| {
+                // An id in place of the given name would tell the caller that the resource exists, and where.
+                let as_named = Resource::named(&permission.named);
+                (identity.require(permission.action, as_named).err()).unwrap_or(refusal)
+            })
+        })
     }
 
     /// `id` is as in [`Permission::resource`].
     pub(crate) fn may_describe(&self, identity: &Identity, id: &str) -> bool {
-        let permission = Permission {
-            action: DESCRIBE,
-            resource: id.into(),
-        };
-        self.require(identity, &permission).is_ok()
+        self.require(identity, &Permission::new(DESCRIBE, id))
+            .is_ok()
     }
 
     pub(crate) fn require(

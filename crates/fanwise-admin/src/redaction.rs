@@ -95,16 +95,7 @@ impl Admin {
         // An error from before an edit, or from a query that an edit has yet to replace, may be of other inputs.
         let is_current =
             job.notice.is_none() && job.last_error.iter().all(|it| it.time >= job.modified);
-        let may_read = |id: &String| {
-            self.require(
-                identity,
-                &Permission {
-                    action: READ,
-                    resource: id.clone(),
-                },
-            )
-            .is_ok()
-        };
+        let may_read = |id: &String| self.require(identity, &Permission::new(READ, id)).is_ok();
         is_current
             && !job.inputs.is_empty()
             && job

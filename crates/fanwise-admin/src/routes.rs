@@ -240,20 +240,18 @@ impl Admin {
         else {
             return Vec::new();
         };
-        let resource = match placeholder {
-            "{topic}" => self
-                .find_topic(&name)
-                .map_or(name, |it| it.meta.key.clone()),
-            "{queue}" => self
-                .find_queue(&name)
-                .map_or(name, |it| it.meta.key.clone()),
-            "{subscription}" => (self.find_subscription(&name))
-                .and_then(|it| self.topic_of(&it))
-                .map_or(name, |it| it.meta.key.clone()),
-            "{job}" => format!("job/{name}"),
-            _ => "*".into(),
+        let found = |id: Result<String>| Permission::new(action, &name).resolved(id.ok());
+        let own = match placeholder {
+            "{topic}" => found(self.find_topic(&name).map(|it| it.meta.key.clone())),
+            "{queue}" => found(self.find_queue(&name).map(|it| it.meta.key.clone())),
+            "{subscription}" => {
+                let topic = (self.find_subscription(&name)).and_then(|it| self.topic_of(&it));
+                found(topic.map(|it| it.meta.key.clone()))
+            }
+            "{job}" => Permission::new(action, format!("job/{name}")),
+            _ => Permission::new(action, "*"),
         };
-        self.needs(route, Permission { action, resource }, request)
+        self.needs(route, own, request)
     }
 
     pub(crate) async fn route(&self, request: &Request<Bytes>) -> Result<Response<Bytes>> {

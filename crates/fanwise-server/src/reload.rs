@@ -4,9 +4,10 @@
 //! so a request sees the old keys or the new, and no connection is closed.
 
 use std::collections::BTreeSet;
+use std::path::Path;
 use std::sync::Arc;
 
-use anyhow::{Context, Result, bail};
+use anyhow::{Context, Result, anyhow, ensure};
 use fanwise_access::Keys;
 use fanwise_admin::api::{Change, Changes, ConfigFile, Reload};
 use fanwise_engine::Engine;
@@ -32,6 +33,9 @@ const RELOADABLE: [&str; 8] = [
     "tls-key",
 ];
 
+/// Keys decide what the server listens on and which policies it enforces.
+const FIRST_KEY: &str = "the server runs without keys, and only a restart gives it its first";
+
 /// What the server has last read from its files.
 pub struct Loaded {
     pub config: Arc<Config>,
@@ -39,6 +43,7 @@ pub struct Loaded {
     pub options: Arc<Options>,
     pub keys: Keys,
     pub certificate: Option<Certificate>,
+    masked_keys: Keys,
     /// The ids of the keys that a reload has removed, so that the logs can say who still uses one.
     removed_keys: BTreeSet<String>,
 }
@@ -46,22 +51,26 @@ pub struct Loaded {
 impl Loaded {
     /// Reads the files of the keys and the certificate. `account` is the one that the server runs with.
     pub fn read(config: Arc<Config>, options: Arc<Options>, account: &str) -> Result<Self> {
-        let keys = config.keys(account)?;
-        let certificate = Certificate::read(&options.access);
-        Ok(Self {
-            certificate: certificate.map_err(|it| config.mistake_in_setting("tls-cert", it))?,
-            ..Self::new(config, options, keys)
-        })
+        let mut loaded = Self::without_certificate(config, options, account)?;
+        loaded.certificate = Certificate::read(&loaded.options.access)
+            .map_err(|it| loaded.config.mistake_in_setting("tls-cert", it))?;
+        Ok(loaded)
     }
 
-    fn new(config: Arc<Config>, options: Arc<Options>, keys: Keys) -> Self {
-        Self {
+    fn without_certificate(
+        config: Arc<Config>,
+        options: Arc<Options>,
+        account: &str,
+    ) -> Result<Self> {
+        (options.access.tls_files()).map_err(|it| config.mistake_in_setting("tls-cert", it))?;
+        Ok(Self {
+            keys: config.keys(account)?,
+            masked_keys: config.masked_keys(account)?,
             config,
             options,
-            keys,
             certificate: None,
             removed_keys: BTreeSet::new(),
-        }
+        })
     }
 
     /// Whether `id` is, or since the start has been, that of a key.
@@ -80,9 +89,8 @@ impl Loaded {
             None => (self.config.clone(), self.options.clone()),
         };
         let mut next = Self::read(config, options, &setup.options.aws.account)?;
-        if let Some(refusal) = next.switch_of_keys(setup) {
-            bail!(refusal);
-        }
+        ensure!(!next.adds_first_key(setup), FIRST_KEY);
+        next.check_in_place_of(self, setup)?;
         if next.switches_tls(setup) {
             next.certificate = self.certificate.clone();
         }
@@ -96,17 +104,37 @@ impl Loaded {
         Ok(next)
     }
 
-    /// Keys decide what the server listens on and which policies it enforces, and a truncated file must never open it up.
-    fn switch_of_keys(&self, setup: &Setup) -> Option<&'static str> {
-        match (setup.has_keys, self.keys.is_empty()) {
-            (true, true) => {
-                Some("the file has no keys, and only a restart takes the last one away")
+    fn adds_first_key(&self, setup: &Setup) -> bool {
+        !setup.has_keys && !self.keys.is_empty()
+    }
+
+    /// Refuses a file that would open the server up, as a truncated one may, or with which it could not start again.
+    fn check_in_place_of(&self, old: &Self, setup: &Setup) -> Result<()> {
+        ensure!(
+            !(setup.has_keys && self.keys.is_empty()),
+            "the file has no keys, and only a restart takes the last one away"
+        );
+        let missing = |flag, what, path: &Path| {
+            let error = anyhow!("the server finds no {what} {}", path.display());
+            Err(self.config.mistake_in_setting(flag, error))
+        };
+        let key_file = &self.options.encryption_key_file;
+        if *key_file != setup.options.encryption_key_file {
+            let file = key_file.as_ref().context(
+                "the file has no encryption_key_file, and the server's data cannot be read without it",
+            )?;
+            if !file.is_file() {
+                return missing("encryption-key-file", "file", file);
             }
-            (false, false) => {
-                Some("the server runs without keys, and only a restart gives it its first")
-            }
-            _ => None,
         }
+        let audit_log = &self.options.audit_log;
+        if *audit_log != old.options.audit_log
+            && let Some(folder) = audit_log.as_deref().and_then(Path::parent)
+            && !Path::new(".").join(folder).is_dir()
+        {
+            return missing("audit-log", "folder", folder);
+        }
+        Ok(())
     }
 
     fn switches_tls(&self, setup: &Setup) -> bool {
@@ -123,7 +151,10 @@ impl Loaded {
         let changed =
             changed.map(|it| Change::new(format_args!("setting {}", name(it)), "changed"));
         let mut changes = Vec::from_iter(changed);
-        changes.extend(self.config.key_changes(&self.keys, &old.config, &old.keys));
+        changes.extend(
+            self.config
+                .key_changes(&self.masked_keys, &old.config, &old.masked_keys),
+        );
         if let (Some(new), Some(old)) = (&self.certificate, &old.certificate)
             && !new.has_chain_of(old)
         {
@@ -147,7 +178,15 @@ pub async fn reload(server: &Services, request: Reload) -> Result<Changes> {
     let outcome = try_reload(server, request).await;
     let failure = outcome.as_ref().err().map(|it| format!("{it:#}"));
     match &failure {
-        Some(failure) => error!("the reload failed: {failure}"),
+        Some(failure) => {
+            error!("the reload failed: {failure}");
+            // The reload may have come to rotate the audit log, whose old file will be deleted.
+            let loaded = server.setup.loaded.load_full();
+            match audit::open(loaded.options.audit_log.as_deref()) {
+                Ok(file) => server.setup.audit.switch_to(file).await,
+                Err(error) => error!("{error:#}"),
+            }
+        }
         None => info!("reloaded"),
     }
     server.setup.monitor.conditions.lock().reload_failure = failure;
@@ -170,6 +209,9 @@ async fn try_reload(server: &Services, Reload { force }: Reload) -> Result<Chang
     setup.put_in_force(new.clone());
     report.changes.iter().for_each(|it| setup.report(it));
     report.warnings.iter().for_each(|it| warn!("{it}"));
+    if setup.has_keys && new.options.access.takes_from_jobs(&old.options.access) {
+        server.own_jobs().reconnect().await?;
+    }
 
     let declared = declarations.apply(server).await.context(
         "the settings, keys and certificate were reloaded, but the declared resources only in part",
@@ -184,12 +226,13 @@ pub async fn check(server: &Services, file: ConfigFile) -> Result<Changes> {
     let (setup, old) = (&server.setup, server.setup.loaded.load_full());
     let config = Config::received(file, &old.config)?;
     let options = config.options(&setup.options.command_line)?;
-    let keys = config.keys(&setup.options.aws.account)?;
-    let new = Loaded::new(config.into(), options.into(), keys);
+    let account = &setup.options.aws.account;
+    let new = Loaded::without_certificate(config.into(), options.into(), account)?;
+    new.check_in_place_of(&old, setup)?;
     let mut report = new.differences(&old, setup);
     report
         .warnings
-        .extend(new.switch_of_keys(setup).map(Into::into));
+        .extend(new.adds_first_key(setup).then(|| FIRST_KEY.into()));
     let declared = preview(server, &new, &old.config).await?;
     report.changes.extend(declared.changes);
     report.warnings.extend(declared.warnings);
@@ -203,7 +246,7 @@ pub async fn check_offline(config: Config) -> Result<Changes> {
         .map_err(|it| config.mistake_in_setting("encryption-key-file", it))?;
     let loaded = Loaded::read(config.into(), options.clone(), &options.aws.account)?;
     let none = Config::default();
-    let mut changes = (loaded.config).key_changes(&loaded.keys, &none, &Keys::default());
+    let mut changes = (loaded.config).key_changes(&loaded.masked_keys, &none, &Keys::default());
     let (commands, _) = mpsc::channel(1);
     let setup = Setup::new(
         loaded,

@@ -55,6 +55,8 @@ pub struct Reload {
 }
 
 /// The body of `POST /admin/config/check`. The server opens none of the files that it names: their text comes along.
+///
+/// Each key's secret and the setting `store` are replaced by their SHA-256, in hexadecimal digits.
 #[derive(Clone, Default, Serialize, Deserialize)]
 #[serde(default, deny_unknown_fields)]
 pub struct ConfigFile {

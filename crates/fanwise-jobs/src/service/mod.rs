@@ -204,6 +204,25 @@ impl Jobs {
         join_all(halts).await;
     }
 
+    /// Has each job checkpoint, close its connections and open them again, so that they meet the allow lists as they are now.
+    pub async fn reconnect(&self) -> Result<()> {
+        self.detached(|shared| async move {
+            let (shared, all) = (&shared, shared.tasks.lock().clone());
+            let restarts = all.into_iter().map(|(name, tasks)| async move {
+                let mut tasks = tasks.lock().await;
+                if let Ok(job) = shared.find(&name) {
+                    tasks.halt().await;
+                    // A Kafka input without its feed gets a new mover.
+                    job.feeds.lock().clear();
+                    shared.launch(&job, &mut tasks);
+                }
+            });
+            join_all(restarts).await;
+            Ok(())
+        })
+        .await
+    }
+
     /// Runs an operation on the jobs' threads, and to its end even if the caller goes away.
     async fn detached<T: Send + 'static, F>(
         &self,

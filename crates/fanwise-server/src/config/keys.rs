@@ -1,6 +1,7 @@
 //! `[keys.ID]`: the access keys.
 
 use std::collections::BTreeMap;
+use std::ops::Range;
 
 use anyhow::Result;
 use fanwise_access::oci_signature::PublicKey;
@@ -10,6 +11,7 @@ use serde::Deserialize;
 use toml::Spanned;
 
 use super::Config;
+use super::sent::digest;
 
 pub type Section = BTreeMap<Spanned<String>, KeyEntry>;
 
@@ -63,21 +65,41 @@ impl Config {
 
     /// `account` is the server's own.
     pub fn keys(&self, account: &str) -> Result<Keys> {
+        self.keys_with(account, |_, secret| secret)
+    }
+
+    /// The keys with digests for secrets, which is how they are compared, since a file that was sent has only those.
+    pub(crate) fn masked_keys(&self, account: &str) -> Result<Keys> {
+        self.keys_with(account, |entry, secret| {
+            let is_masked = self.sent.is_some() && entry.secret_env.is_none();
+            if is_masked { secret } else { digest(&secret) }
+        })
+    }
+
+    fn keys_with(
+        &self,
+        account: &str,
+        stand_in: impl Fn(&KeyEntry, String) -> String,
+    ) -> Result<Keys> {
         let mut keys = Keys::default();
         for (id, entry) in &self.sections.keys {
-            let key = self.key(id, entry, account)?;
+            let key = self.key(id, entry, account, |it| stand_in(entry, it))?;
             keys.insert(key)
                 .map_err(|what| self.mistake(id.span(), what))?;
         }
         Ok(keys)
     }
 
-    /// How this file's `keys` differ from those of the file `old`.
+    /// How this file's [masked](Config::masked_keys) `keys` differ from those of the file `old`.
     pub(crate) fn key_changes(&self, keys: &Keys, old: &Self, old_keys: &Keys) -> Vec<Change> {
         let [table, old_table] = [self, old].map(|it| it.table().remove("keys"));
         let change = |key: &Key, effect| Change::new(format_args!("key {}", key.id), effect);
         let present = keys.iter().filter_map(|key| {
-            let [entry, old_entry] = [&table, &old_table].map(|it| it.as_ref()?.get(&key.id));
+            let [entry, old_entry] = [&table, &old_table].map(|it| {
+                let mut entry = it.as_ref()?.get(&key.id)?.as_table()?.clone();
+                entry.remove("secret");
+                Some(entry)
+            });
             match old_keys.get(&key.id) {
                 None => Some(change(key, "added")),
                 Some(old) if !key.has_credentials_of(old) => {
@@ -92,16 +114,51 @@ impl Config {
             .collect()
     }
 
-    /// The text of each file that a key names.
-    pub(super) fn key_files(&self) -> Result<BTreeMap<String, String>> {
-        let entries = self.sections.keys.values();
-        let paths = entries.flat_map(|it| it.secret_file.iter().chain(&it.oci_public_key_file));
-        paths
-            .map(|it| Ok((it.get_ref().clone(), self.read_relative(it)?)))
+    /// Where each `secret` stands in the file, and its digest.
+    pub(super) fn secret_digests(&self) -> Result<Vec<(Range<usize>, String)>> {
+        let secrets = self.sections.keys.values().flat_map(|it| &it.secret);
+        secrets
+            .map(|it| Ok((it.span(), digest(&self.checked_secret(it, it.get_ref())?))))
             .collect()
     }
 
-    fn key(&self, id: &Text, entry: &KeyEntry, own_account: &str) -> Result<Key> {
+    /// For each file that a key names, a secret's digest or a public key's text.
+    pub(super) fn key_files(&self) -> Result<BTreeMap<String, String>> {
+        let mut files = BTreeMap::new();
+        for entry in self.sections.keys.values() {
+            if let Some(path) = &entry.secret_file {
+                let secret = self.checked_secret(path, &self.read_relative(path)?)?;
+                files.insert(path.get_ref().clone(), digest(&secret));
+            }
+            if let Some(path) = &entry.oci_public_key_file {
+                // It may be the private key by mistake.
+                self.public_key(path)?;
+                files.insert(path.get_ref().clone(), self.read_relative(path)?);
+            }
+        }
+        Ok(files)
+    }
+
+    fn secret(&self, place: &Text, text: &str) -> Result<Secret> {
+        Secret::new(text).map_err(|what| self.mistake(place.span(), what))
+    }
+
+    fn checked_secret(&self, place: &Text, text: &str) -> Result<String> {
+        self.secret(place, text.trim()).map(|_| text.trim().into())
+    }
+
+    fn public_key(&self, path: &Text) -> Result<PublicKey> {
+        PublicKey::from_pem(&self.read_relative(path)?)
+            .map_err(|what| self.mistake(path.span(), format_args!("{path}: {what}")))
+    }
+
+    fn key(
+        &self,
+        id: &Text,
+        entry: &KeyEntry,
+        own_account: &str,
+        stand_in: impl Fn(String) -> String,
+    ) -> Result<Key> {
         let mistake = |what: &str| self.mistake(id.span(), format_args!("the key {id} {what}"));
         Key::check_id(id.get_ref()).map_err(|what| self.mistake(id.span(), what))?;
         let account = match &entry.account {
@@ -127,13 +184,9 @@ impl Config {
                 ));
             }
         };
-        let secret = secret.map(|(place, text)| {
-            Secret::new(text.trim()).map_err(|what| self.mistake(place.span(), what))
-        });
-        let public_key = entry.oci_public_key_file.as_ref().map(|path| {
-            PublicKey::from_pem(&self.read_relative(path)?)
-                .map_err(|what| self.mistake(path.span(), format_args!("{path}: {what}")))
-        });
+        let secret = secret
+            .map(|(place, text)| self.secret(place, &stand_in(self.checked_secret(place, &text)?)));
+        let public_key = (entry.oci_public_key_file.as_ref()).map(|it| self.public_key(it));
         if secret.is_none() && public_key.is_none() {
             return Err(mistake(
                 "needs secret, secret_env, secret_file or oci_public_key_file",

@@ -5,7 +5,7 @@ use std::path::Path;
 use std::sync::Arc;
 use std::time::Duration;
 
-use anyhow::{Context, Result, bail, ensure};
+use anyhow::{Context, Result, ensure};
 use jiff::Timestamp;
 use tokio::io::AsyncWriteExt;
 use tokio::net::TcpStream;
@@ -34,11 +34,8 @@ pub struct Certificate {
 
 impl Certificate {
     pub fn read(options: &AccessOptions) -> Result<Option<Self>> {
-        match (&options.tls_cert, &options.tls_key) {
-            (None, None) => Ok(None),
-            (Some(certificate), Some(key)) => Self::from_files(certificate, key).map(Some),
-            _ => bail!("--tls-cert and --tls-key need each other"),
-        }
+        let files = options.tls_files()?;
+        (files.map(|(certificate, key)| Self::from_files(certificate, key))).transpose()
     }
 
     pub fn has_chain_of(&self, other: &Self) -> bool {

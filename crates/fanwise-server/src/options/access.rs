@@ -1,7 +1,7 @@
 //! The flags of `fanwise serve` that say who can reach it, and what it can reach.
 
 use std::net::SocketAddr;
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 
 use anyhow::{Result, ensure};
 use clap::builder::FalseyValueParser;
@@ -63,6 +63,25 @@ impl AccessOptions {
             variables: self.job_variables.clone(),
             files: self.job_files.clone(),
         }
+    }
+
+    /// Whether the lists for jobs lack an entry that `old` has.
+    pub fn takes_from_jobs(&self, old: &Self) -> bool {
+        fn lacks<T: PartialEq>(new: &[T], old: &[T]) -> bool {
+            old.iter().any(|it| !new.contains(it))
+        }
+        lacks(&self.job_hosts, &old.job_hosts)
+            || lacks(&self.job_variables, &old.job_variables)
+            || lacks(&self.job_files, &old.job_files)
+    }
+
+    /// The certificate's file and its key's.
+    pub fn tls_files(&self) -> Result<Option<(&Path, &Path)>> {
+        ensure!(
+            self.tls_cert.is_some() == self.tls_key.is_some(),
+            "--tls-cert and --tls-key need each other"
+        );
+        Ok(self.tls_cert.as_deref().zip(self.tls_key.as_deref()))
     }
 
     pub fn check(&self, address: SocketAddr, has_keys: bool) -> Result<()> {

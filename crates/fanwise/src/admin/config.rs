@@ -19,7 +19,7 @@ pub enum Command {
 
 #[derive(clap::Args)]
 pub struct CheckOptions {
-    /// It is sent to the server, with the secrets in it, and neither stored nor applied
+    /// It is sent to the server without its keys' secrets, and neither stored nor applied
     file: PathBuf,
 
     /// Ask no server: try the file as a new server without data would
