@@ -252,7 +252,7 @@ def test_the_example_keeps_each_rides_order(server, topic):
     server.kill()
     server.environment = {"KAFKA_URL": topic.url}
     server.start()
-    command = [sys.executable, ROOT / "examples/kafka-to-sqs/run.py", f"127.0.0.1:{topic.broker.port}"]
+    command = [sys.executable, ROOT / "examples/kafka-to-sqs/rides.py", f"127.0.0.1:{topic.broker.port}"]
     printed = subprocess.check_output(command, env=os.environ | environment, text=True, timeout=120)
     steps = "requested accepted started finished"
     assert printed.splitlines()[-3:] == [f"ride-{n}: {steps}" for n in range(3)]

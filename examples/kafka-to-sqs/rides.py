@@ -3,7 +3,7 @@
 With `KAFKA_URL=kafka://127.0.0.1:9092 fanwise serve` running and `fanwise` on PATH:
 
     pip install boto3 confluent-kafka
-    python examples/kafka-to-sqs/run.py 127.0.0.1:9092
+    python examples/kafka-to-sqs/rides.py 127.0.0.1:9092
 """
 
 import json
