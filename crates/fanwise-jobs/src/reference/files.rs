@@ -5,7 +5,7 @@ use std::collections::BTreeSet;
 use fanwise_engine::{Edit, Engine, Transaction};
 use fanwise_model::{Change, Id, Message, Millis};
 
-use super::{Builder, file_log, kept_log};
+use super::{Builder, Memory, file_log, kept_log};
 use crate::definition::rows::{Digest, PART_BYTES};
 use crate::definition::{Definition, is_job_name};
 use crate::job::Context;
@@ -81,7 +81,8 @@ pub(crate) async fn check_files(context: &Context, definition: &Definition) -> R
             continue;
         };
         let topic = engine.lookup(|catalog| file_log(catalog, &definition.name, table))?;
-        let (mut builder, mut digest) = (Builder::new(&definition.plan, at), Digest::default());
+        let mut builder = Builder::new(&definition.plan, at, Memory::new(engine, &definition.name));
+        let mut digest = Digest::default();
         let offsets = 0..engine.log_status(topic).await?.end;
         match builder
             .add_stored(engine, topic, offsets, |part| digest.add(part))

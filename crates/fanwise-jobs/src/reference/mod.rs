@@ -11,6 +11,7 @@ mod tables;
 use std::ops::Range;
 use std::sync::Arc;
 
+use fanwise_engine::account::{Budget, Holder, Reservation};
 use fanwise_engine::{Edit, Engine};
 use fanwise_model::{Catalog, Change, Error, Id, Reader, Time};
 use fanwise_sql::{Index, Indexer, Plan};
@@ -135,18 +136,53 @@ fn file_log(catalog: &Catalog, job: &str, table: &Named<Reference>) -> Result<Id
 /// One version of a table, indexed for a plan.
 pub(crate) struct Table {
     pub index: Index,
+    _memory: Reservation,
+}
+
+/// A job's share of the memory for jobs, for one table.
+struct Memory {
+    budget: Budget,
+    reservation: Reservation,
+}
+
+impl Memory {
+    fn new(engine: &Engine, job: &str) -> Self {
+        let budget = engine.account().jobs.clone();
+        let reservation = budget.charge(&Holder::named("job", job), 0);
+        Self {
+            budget,
+            reservation,
+        }
+    }
+
+    /// The error is transient, unless no job could ever have that much.
+    fn resize(&mut self, bytes: usize) -> Result<()> {
+        let most = self.budget.share_alone();
+        if bytes as u64 > most {
+            return Err(crate::Error::Refused(format!(
+                "a table of reference data needs more than the {} MiB of memory that this server can give to a job",
+                most >> 20
+            )));
+        }
+        Ok(self
+            .reservation
+            .try_resize(bytes as u64)
+            .map_err(Error::from)?)
+    }
 }
 
 /// Makes a [`Table`] of parts.
 struct Builder<'a> {
     indexer: Indexer<'a>,
+    memory: Memory,
 }
 
 impl<'a> Builder<'a> {
     /// `at` is the table's place among the plan's.
-    fn new(plan: &'a Plan, at: usize) -> Self {
+    fn new(plan: &'a Plan, at: usize, memory: Memory) -> Self {
         Self {
             indexer: Indexer::new(plan, at),
+            memory,
         }
     }
 
@@ -155,6 +191,7 @@ impl<'a> Builder<'a> {
             .lines()
             .try_for_each(|it| self.indexer.push(it.as_bytes()));
         indexed.map_err(Problem::new)?;
+        self.memory.resize(self.indexer.memory())?;
         tokio::task::yield_now().await;
         Ok(())
     }
@@ -189,6 +226,7 @@ impl<'a> Builder<'a> {
     fn finish(self) -> Arc<Table> {
         Arc::new(Table {
             index: self.indexer.finish(),
+            _memory: self.memory.reservation,
         })
     }
 }

@@ -6,6 +6,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use fanwise_engine::Transaction;
+use fanwise_engine::account::Holder;
 use fanwise_model::{Message, Time};
 use fanwise_outputs::Select;
 use parking_lot::Mutex;
@@ -13,9 +14,9 @@ use tokio::task::JoinSet;
 use tokio::time::{Instant, sleep, sleep_until};
 use tokio_util::sync::CancellationToken;
 
-use super::{Builder, QueryLogs, Table, Version};
+use super::{Builder, Memory, QueryLogs, Table, Version};
 use crate::backoff::Backoff;
-use crate::definition::rows::Parts;
+use crate::definition::rows::{PART_BYTES, Parts};
 use crate::definition::{Definition, Named, Reference, ReferenceOrigin};
 use crate::input::kafka::{is_packed, load_position};
 use crate::input::log;
@@ -161,16 +162,12 @@ impl Refresher {
                 return Ok(());
             }
         }
-        let mut parts = Parts::default();
-        let selected = self
-            .select
-            .run(&job.context.access, |row| parts.push(row))
-            .await;
-        selected.map_err(|error| Error::Refused(error.to_string()))?;
+        let (parts, _memory) = self.select().await?;
         let digest = parts.digest();
         if latest.is_none_or(|(_, version, _)| version.digest != digest) {
             // Rows that the query cannot use fail the refresh, and not the job.
-            let mut builder = Builder::new(&definition.plan, self.at);
+            let mut builder =
+                Builder::new(&definition.plan, self.at, Memory::new(engine, &job.name));
             for part in &parts.parts {
                 builder.add(part).await?;
             }
@@ -180,6 +177,26 @@ impl Refresher {
             .update(self.at, |it| it.checked = Some(engine.now()));
         self.has_version.cancel();
         Ok(())
+    }
+
+    async fn select(&self) -> Result<(Parts, Memory)> {
+        let engine = self.job.engine();
+        let connection = engine.account().job_files.try_reserve(&Holder::Unnamed, 1);
+        let _connection = connection.map_err(fanwise_model::Error::from)?;
+        let (mut parts, mut memory) = (Parts::default(), Memory::new(engine, &self.job.name));
+        let take = |row: &str| {
+            let count = parts.parts.len();
+            parts.push(row)?;
+            match parts.parts.len() > count {
+                true => memory
+                    .resize(parts.bytes + PART_BYTES)
+                    .map_err(|it| it.to_string()),
+                false => Ok(()),
+            }
+        };
+        let selected = self.select.run(&self.job.context.access, take).await;
+        selected.map_err(|error| Error::Refused(error.to_string()))?;
+        Ok((parts, memory))
     }
 
     /// The version's own message goes last. Rows that an interruption leaves without one are never read.

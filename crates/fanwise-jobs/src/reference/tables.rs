@@ -3,10 +3,10 @@
 use std::sync::Arc;
 
 use fanwise_engine::Engine;
-use fanwise_model::{Id, Time};
-use fanwise_sql::{Plan, Run};
+use fanwise_model::Time;
+use fanwise_sql::{Indexer, Plan, Run};
 
-use super::{Builder, QueryLogs, Refreshes, Table, file_log};
+use super::{Builder, Memory, QueryLogs, Refreshes, Table, file_log};
 use crate::definition::rows::rows_of;
 use crate::definition::{Definition, Named, Reference, ReferenceOrigin};
 use crate::input::MergedLogs;
@@ -94,7 +94,7 @@ impl Tables {
             let offset = after.saturating_sub(1).max(first).min(last);
             // Loading is slow and memory may be short, so the old version goes first.
             is_changed |= table.current.take().is_some();
-            query.set_reference(&Builder::new(&self.definition.plan, table.at).finish().index);
+            query.set_reference(&Indexer::new(&self.definition.plan, table.at).finish());
             let rows = match self
                 .refreshes
                 .take_indexed(&self.definition, table.at, offset)
@@ -102,14 +102,12 @@ impl Tables {
                 Some(rows) => rows,
                 None => {
                     let parts = table.logs.version(engine, offset).await?.0.parts;
-                    load(
-                        engine,
-                        table.logs.rows,
-                        parts,
-                        &self.definition.plan,
-                        table.at,
-                    )
-                    .await?
+                    let memory = Memory::new(engine, &self.definition.name);
+                    let mut builder = Builder::new(&self.definition.plan, table.at, memory);
+                    builder
+                        .add_stored(engine, table.logs.rows, parts, |_| {})
+                        .await?;
+                    builder.finish()
                 }
             };
             (table.current, table.next) = (Some((offset, rows)), None);
@@ -153,18 +151,6 @@ fn no_version(name: &str) -> Error {
     ))
 }
 
-async fn load(
-    engine: &Engine,
-    topic: Id,
-    parts: std::ops::Range<u64>,
-    plan: &Plan,
-    at: usize,
-) -> Result<Arc<Table>> {
-    let mut builder = Builder::new(plan, at);
-    builder.add_stored(engine, topic, parts, |_| {}).await?;
-    Ok(builder.finish())
-}
-
 /// The latest version of any of a job's tables, indexed as the table at `at` of any plan.
 pub(crate) async fn latest(
     job: &Job,
@@ -173,12 +159,13 @@ pub(crate) async fn latest(
     at: usize,
 ) -> Result<Arc<Table>> {
     let engine = job.engine();
+    let mut builder = Builder::new(plan, at, Memory::new(engine, &job.name));
     if let Some((text, _)) = &table.value.attached {
-        let mut builder = Builder::new(plan, at);
         let indexed = rows_of(text)?
             .iter()
             .try_for_each(|it| builder.indexer.push(it.as_bytes()));
         indexed.map_err(crate::Problem::new)?;
+        builder.memory.resize(builder.indexer.memory())?;
         return Ok(builder.finish());
     }
     let (topic, parts) = match &table.value.origin {
@@ -195,5 +182,6 @@ pub(crate) async fn latest(
             (logs.rows, version.parts)
         }
     };
-    load(engine, topic, parts, plan, at).await
+    builder.add_stored(engine, topic, parts, |_| {}).await?;
+    Ok(builder.finish())
 }

@@ -4,6 +4,7 @@ use std::convert::Infallible;
 use std::sync::Arc;
 use std::time::Duration;
 
+use fanwise_engine::account::Holder;
 use fanwise_kafka::{Failure, Position, Reader, Settings, Start};
 use fanwise_model::Error::{Conflict, NoSuchTopic, Stopped};
 use fanwise_model::Id;
@@ -17,7 +18,11 @@ use crate::input::log::packed_before;
 use crate::job::Job;
 use crate::{Error, Result};
 
-const MEMORY_BYTES: u64 = 64 << 20;
+/// A reader takes a sixth of the memory that its job may have, within these bounds.
+const MEMORY_BYTES_MIN: u64 = 2 << 20;
+const MEMORY_BYTES_MAX: u64 = 64 << 20;
+/// What the client keeps open for a few brokers: a socket and a pipe for each.
+const OPEN_FILES: u64 = 12;
 const COMMIT_BYTES: u64 = 2 << 20;
 /// How far the log may be ahead of the job. The rest of a backlog waits in Kafka.
 const AHEAD_BYTES: u64 = 32 << 20;
@@ -154,12 +159,26 @@ impl Mover {
         });
         let created =
             engine.lookup(|catalog| catalog.topics.by_id(self.topic).map(|it| it.meta.created));
+        let (account, holder) = (engine.account(), Holder::named("job", &self.job.name));
+        let memory_bytes =
+            (account.jobs.share_alone() / 6).clamp(MEMORY_BYTES_MIN, MEMORY_BYTES_MAX);
+        let refused = |it| Error::Engine(fanwise_model::Error::from(it));
+        let _memory = account
+            .jobs
+            .try_reserve(&holder, memory_bytes)
+            .map_err(refused)?;
+        let _files = account
+            .job_files
+            .try_reserve(&Holder::Unnamed, OPEN_FILES)
+            .map_err(refused)?;
         let settings = Settings {
             source: feed.source.clone(),
             access: self.job.context.access.clone(),
             created: created.ok_or(Error::Engine(NoSuchTopic))?,
-            memory_bytes: MEMORY_BYTES,
-            commit_bytes: COMMIT_BYTES.min(self.ahead_bytes() / 8),
+            memory_bytes,
+            commit_bytes: COMMIT_BYTES
+                .min(self.ahead_bytes() / 8)
+                .min(memory_bytes / 16),
             now: Box::new(move || engine.now()),
         };
         let mut reader = Reader::start(settings, stored.clone())?;
