@@ -85,8 +85,8 @@ def test_a_backlog_keeps_its_own_times_whichever_partition_is_ahead(user, topic)
 
 def test_kills_and_cut_connections_change_no_window(make_server, topic):
     """The backlog is larger than the log may be, so it comes in many commits and is trimmed as it is read."""
-    chance, count = random.Random(3), 30_000
-    events = [{"n": n, "at": YESTERDAY + n * 40 + 1, "pad": "x" * 500} for n in range(count)]
+    chance, count = random.Random(3), 3000
+    events = [{"n": n, "at": YESTERDAY + n * 400 + 1, "pad": "x" * 4000} for n in range(count)]
     for partition in range(PARTITIONS):
         topic.send(partition, events[partition::PARTITIONS])
     user = KafkaUser(make_server("--max-log-size", "8MiB").start(), topic.url)
