@@ -25,7 +25,7 @@ def job(port: int, records: int) -> Report:
         user, began = JobUser(server), time.monotonic()
         user.call("", {"toml": JOB.format(port=port)})
         user.start("j")
-        user.wait("j", lambda it: it["counts"]["events"] >= records)
+        user.wait("j", lambda it: it["counts"]["events"] >= records, seconds=600, pause=0.05)
         rate = records / (time.monotonic() - began)
 
         def has_every_window(status: Report) -> bool:
@@ -67,4 +67,5 @@ def kafka(scale: Scale) -> str:
         "Ratio",
         "The server's peak memory",
     ]
-    return table(titles, [row(scale, scale.count(it)) for it in (2_000_000, 20_000_000)])
+    sizes = (500, 5000) if scale.is_quick else (2_000_000, 20_000_000)
+    return table(titles, [row(scale, it) for it in sizes])

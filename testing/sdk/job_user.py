@@ -5,11 +5,11 @@ import time
 import urllib.request
 
 
-def eventually(check, seconds=60, explain=lambda: ""):
+def eventually(check, seconds=60, explain=lambda: "", pause=0.02):
     deadline = time.monotonic() + seconds
     while not (result := check()):
         assert time.monotonic() < deadline, f"timed out: {explain()}"
-        time.sleep(0.02)
+        time.sleep(pause)
     return result
 
 
@@ -51,11 +51,11 @@ class JobUser:
         self.apply(name, query, output=section)
         self.start(name)
 
-    def wait(self, name, check):
+    def wait(self, name, check, **patience):
         """Gives the first status that passes the check."""
         path = f"/{name}"
         return eventually(
-            lambda: check(status := self.call(path)) and status, explain=lambda: self.call(path)
+            lambda: check(status := self.call(path)) and status, explain=lambda: self.call(path), **patience
         )
 
     def caught_up(self, name):

@@ -86,6 +86,10 @@ class KafkaUser(JobUser):
         super().__init__(server)
         self.url, self.taken = url, {}
 
+    def wait(self, name, check):
+        """A status reads batches of the log, which takes long in a debug build."""
+        return super().wait(name, check, seconds=180, pause=0.2)
+
     def define(self, name, query, settings="", more="", url=None):
         self.sqs.create_queue(QueueName=name)
         toml = f"""name = '{name}'\nquery = '''{query}'''
