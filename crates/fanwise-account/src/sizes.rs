@@ -8,6 +8,9 @@ const MEMORY_HELD_BACK: u64 = 256 * MIB;
 /// For the store or a cluster's own connections, and for telling clients past the limit to try again.
 const FILES_HELD_BACK: u64 = 192;
 
+/// More than this for requests, answers, posts or connections would go unused, so a large machine gives it to the index.
+const TRANSIENT_BYTES_MAX: u64 = 1024 * MIB;
+
 /// A connection's buffers, with a request and an answer that are too small to be counted by themselves.
 const CONNECTION_BYTES: u64 = 32 << 10;
 
@@ -64,16 +67,26 @@ impl Sizes {
             false => [5, 0, 3],
         }
         .map(|parts| parts * sixteenth);
+        let [requests, answers, posts, connections] =
+            [2, 2, 1, 2].map(|parts| (parts * sixteenth).min(TRANSIENT_BYTES_MAX));
+        let cache = sixteenth.min(if machine.is_node { 160 } else { 32 } * MIB);
+        let unused_cache = if machine.stores_in_memory {
+            0
+        } else {
+            sixteenth - cache
+        };
+        let index =
+            index + 7 * sixteenth - (requests + answers + posts + connections) + unused_cache;
         Self {
             index: if machine.is_node { index / 2 } else { index },
-            cache: sixteenth.min(if machine.is_node { 160 } else { 32 } * MIB),
+            cache,
             stored,
-            requests: (2 * sixteenth).max(Self::BODY_COPIES * Self::BODY_BYTES_MAX),
-            answers: 2 * sixteenth,
-            posts: sixteenth,
+            requests: requests.max(Self::BODY_COPIES * Self::BODY_BYTES_MAX),
+            answers,
+            posts,
             jobs,
             connections: Self::files_for_connections(files)
-                .min(2 * sixteenth / CONNECTION_BYTES)
+                .min(connections / CONNECTION_BYTES)
                 .max(1),
             open_posts: Self::files_for_posts(files),
             job_files: Self::files_for_posts(files) / 2,
@@ -113,6 +126,11 @@ impl Default for Sizes {
 #[cfg(test)]
 mod tests {
     use super::*;
+
+    #[test]
+    fn a_large_machine_gives_most_of_its_memory_to_the_index() {
+        assert_eq!(Sizes::default().index / MIB, 22_288);
+    }
 
     #[test]
     fn the_budgets_together_fit_the_machine() {
