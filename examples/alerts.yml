@@ -126,7 +126,7 @@ groups:
   - name: fanwise-jobs
     rules:
       - alert: JobIsNotRunning
-        expr: fanwise_job_state{state=~"waiting|failed"} == 1
+        expr: fanwise_job_state{state=~"waiting|paused|failed"} == 1
         for: 5m
         labels: { severity: critical }
         annotations:

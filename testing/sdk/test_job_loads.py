@@ -1,10 +1,14 @@
-"""Slow jobs and trials, and a server that runs no job."""
+"""Slow jobs and trials, large outputs and states, and a server that runs no job."""
 
 import contextlib
 import json
+import re
+import sys
 import urllib.request
 from concurrent.futures import ThreadPoolExecutor
 
+import pytest
+from file_stores import Lake, LocalFolder
 from job_user import JobUser, eventually
 
 RESULTS = "kind = 'queue'\nqueue = 'results'"
@@ -40,6 +44,35 @@ def test_an_endless_event_holds_up_no_command_no_edit_and_no_stop_of_the_server(
         assert server.stop() == 0
 
 
+@pytest.fixture
+def small_server(make_server):
+    if sys.platform != "linux":
+        pytest.skip("only Linux has prlimit")
+    server = make_server()
+    server.wrapper = ["prlimit", f"--data={256 << 20}"]
+    return server.start()
+
+
+def test_rows_that_wait_for_their_file_are_counted_and_written_before_memory_runs_out(small_server):
+    user, folder = JobUser(small_server), LocalFolder(small_server.data)
+    query = "SELECT x.ArrayValue AS n, e.pad FROM events e CROSS APPLY GetArrayElements(e.numbers) AS x"
+    user.run("copy", f"{folder.section('lake')}every = '24h'", query)
+    user.publish({"pad": "x" * 50_000, "numbers": list(range(20))})
+    user.wait("copy", lambda it: it["outputs"][0]["pending"] == 20)
+    eventually(lambda: job_memory(user) >= 2_000_000)
+    user.publish({"pad": "x" * 50_000, "numbers": list(range(20, 400))})
+    user.wait("copy", lambda it: it["outputs"][0]["written"] > 0 and not it["backlog"])
+    user.call("/copy/stop", {})
+    user.start("copy")
+    user.call("/copy/stop", {})
+    assert [int(row["n"]) for _, row in Lake(folder, "lake").rows()] == list(range(400))
+    assert job_memory(user) == 0
+
+
+def job_memory(user):
+    return float(re.search(r'budget_used\{budget="job_memory".*\} (\S+)', user.metrics())[1])
+
+
 def test_paused_jobs_collect_their_input_and_go_on_at_the_next_start(server):
     user = JobUser(server)
     user.sqs.create_queue(QueueName="results")
@@ -50,7 +83,10 @@ def test_paused_jobs_collect_their_input_and_go_on_at_the_next_start(server):
     user.publish(*({"n": n} for n in range(5)))
     user.call("/copy/stop", {})
     user.start("copy")
-    assert "--pause-jobs" in user.waiting("copy")["message"]
+    status = user.call("/copy")
+    assert (status["state"], status["last_error"]) == ("paused", None) and "--pause-jobs" in status["notice"]
+    assert 'job_state{job_name="copy",state="paused"} 1' in user.metrics()
+    assert [it["kind"] for it in user.call("/status", root="/admin")["problems"]] == ["job_paused"]
     assert server.stop() == 0
     assert (server.start(), user.call("/copy")["backlog"], user.drain("results")) == (server, 5, [])
     server.kill()

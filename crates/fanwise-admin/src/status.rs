@@ -180,7 +180,12 @@ fn job_problems(job: &Status) -> Vec<Problem> {
                 "Remove that cause, and the job goes on by itself. `fanwise job status {name}` has more."
             ),
         )),
-        _ => None,
+        State::Paused => Some(Problem::new(
+            "job_paused",
+            format_args!("The job {name} is paused"),
+            "Start the server without --pause-jobs. The job's input goes on collecting.",
+        )),
+        State::Running | State::Stopped => None,
     };
     let stale = job.references.iter().filter_map(|reference| {
         let (table, since, error) = (&reference.name, reference.failing_since.as_ref()?, reference.error.as_ref()?);

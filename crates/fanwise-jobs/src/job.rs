@@ -328,8 +328,11 @@ impl Job {
         let reported = self.reported.lock().clone();
         let mut status = reported.status(&record, revision.as_ref().ok());
         if self.context.is_paused && status.state == State::Running {
-            let cause = "the server runs no job; start it again without --pause-jobs";
-            (status.state, status.last_error) = (State::Waiting, Some(self.error(cause)));
+            let cause = "it is paused until the server is started without --pause-jobs";
+            let notice = status
+                .notice
+                .map_or(cause.into(), |it| format!("{cause}; {it}"));
+            (status.state, status.notice) = (State::Paused, Some(notice));
         }
         let Ok(revision) = revision else {
             return Ok(status);

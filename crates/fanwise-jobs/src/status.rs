@@ -59,6 +59,8 @@ pub enum State {
     Running,
     /// Started, but retrying something. It goes on by itself once the cause is removed.
     Waiting,
+    /// Started, on a server that was told to run no job.
+    Paused,
     Stopped,
     /// Stopped by an error that retrying cannot cure.
     Failed,
@@ -69,6 +71,7 @@ impl std::fmt::Display for State {
         f.pad(match self {
             Self::Running => "running",
             Self::Waiting => "waiting",
+            Self::Paused => "paused",
             Self::Stopped => "stopped",
             Self::Failed => "failed",
         })

@@ -114,7 +114,7 @@ pub enum Written {
     /// [`Output::commit`] within `wait`, and again after a failure unless the stored count has moved.
     Held {
         rows: usize,
-        /// The memory that all its held rows take.
+        /// The memory that all its held rows take, which is at least twice what their commit will write.
         bytes: usize,
         wait: Duration,
     },

@@ -42,7 +42,7 @@ enum Trial {
     Damage(damage::Rounds),
     /// Fills a small disk, first with messages and then with another file. Needs root
     FullDisk,
-    /// Fills a small disk with a job's SQLite output. Needs root
+    /// Fills a small disk with a job's SQLite output, and another with its files. Needs root
     FullOutput,
     /// Runs on a disk whose syncs begin to fail. Needs root
     FailingDisk,

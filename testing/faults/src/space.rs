@@ -11,10 +11,12 @@ use tokio::time::sleep;
 
 use crate::disk::Disk;
 use crate::load::{Ledger, create_topic, publish};
-use fanwise_harness::{Binary, TIMEOUT};
+use fanwise_harness::{Binary, Server, TIMEOUT};
 use fanwise_harness::{is_outage, is_overload};
 
 const BODY_BYTES: u64 = 250_000;
+/// The rows of a job that outgrows its disk.
+const COPIES: usize = 600;
 
 pub async fn full_disk(binary: &Binary, scratch: &Path) -> Result<()> {
     let disk = Disk::new(&scratch.join("disk.img"), 32)?;
@@ -68,18 +70,37 @@ pub async fn full_disk(binary: &Binary, scratch: &Path) -> Result<()> {
     server.stop().await
 }
 
-/// An image on a disk too small for it accepts writes, and then fails their sync.
 pub async fn full_output(binary: &Binary, scratch: &Path) -> Result<()> {
-    const JOB: &str = "query = 'SELECT o.pad INTO copies FROM orders o CROSS APPLY GetArrayElements(o.times) AS t'
-        inputs.orders.topic = 'orders.fifo'
-        outputs.copies = { kind = 'sqlite', path = 'copies.db', table = 'copies' }";
-    let disk = Disk::new(&scratch.join("disk.img"), 32)?;
-    let server = binary.start(&disk.data()).await?;
+    for (kind, settings) in [
+        ("sqlite", "path = 'copies.db', table = 'copies'"),
+        ("files", "path = 'copies', every = '5s'"),
+    ] {
+        let disk = Disk::new(&scratch.join(format!("{kind}.img")), 32)?;
+        let server = binary.start(&disk.data()).await?;
+        fill_with_output(&server, &format!("kind = '{kind}', {settings}")).await?;
+        println!(
+            "a job waits once its {kind} output has its share of the disk, and a queue beside it goes on"
+        );
+        if kind == "files" {
+            take_files(&server, &disk.data().join("outputs/copies")).await?;
+            println!("as a reader took the files, the job wrote each of its {COPIES} rows");
+        }
+        server.stop().await?;
+    }
+    Ok(())
+}
+
+async fn fill_with_output(server: &Server, output: &str) -> Result<()> {
     let api = &server.api;
     create_topic(api).await?;
     api.sqs("CreateQueue", "unrelated", json!({})).await?;
-    server.start_job("copies", JOB)?;
-    let event = json!({ "pad": "x".repeat(50_000), "times": vec![0; 1000] });
+    let job = format!(
+        "query = 'SELECT o.pad INTO copies FROM orders o CROSS APPLY GetArrayElements(o.times) AS t'
+        inputs.orders.topic = 'orders.fifo'
+        outputs.copies = {{ {output} }}"
+    );
+    server.start_job("copies", &job)?;
+    let event = json!({ "pad": "x".repeat(50_000), "times": vec![0; COPIES] });
     publish(api, "g", "1", &event.to_string()).await?;
     let started = Instant::now();
     while !api.job_status("copies").await?.contains("storage") {
@@ -94,12 +115,42 @@ pub async fn full_output(binary: &Binary, scratch: &Path) -> Result<()> {
             "a message is missing"
         );
     }
-    println!(
-        "a job waits once its SQLite file has its share of the disk, and a queue beside it goes on"
-    );
-    server.stop().await
+    Ok(())
 }
 
+/// Removes the finished files until the job has written every row.
+async fn take_files(server: &Server, folder: &Path) -> Result<()> {
+    let (mut rows, mut last_file) = (0, Instant::now());
+    while rows < COPIES {
+        ensure!(
+            last_file.elapsed() < TIMEOUT,
+            server.api.job_status("copies").await?
+        );
+        let taken = take_rows(folder)?;
+        if taken > 0 {
+            (rows, last_file) = (rows + taken, Instant::now());
+        }
+        sleep(Duration::from_millis(50)).await;
+    }
+    ensure!(rows == COPIES, "the files have {rows} rows");
+    Ok(())
+}
+
+fn take_rows(folder: &Path) -> Result<usize> {
+    let mut rows = 0;
+    for entry in folder.read_dir()? {
+        let path = entry?.path();
+        if path.is_dir() {
+            rows += take_rows(&path)?;
+        } else if path.extension().is_some_and(|it| it == "jsonl") {
+            rows += fs::read_to_string(&path)?.lines().count();
+            fs::remove_file(path)?;
+        }
+    }
+    Ok(rows)
+}
+
+/// An image on a disk too small for it accepts writes, and then fails their sync.
 pub async fn failing_disk(binary: &Binary, scratch: &Path) -> Result<()> {
     let small = Disk::new(&scratch.join("small.img"), 32)?;
     let disk = Disk::new(&small.mount.join("disk.img"), 128)?;

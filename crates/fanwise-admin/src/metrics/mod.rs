@@ -104,9 +104,10 @@ const SUBSCRIBER_COUNTERS: [Figure<SubscriberStatus>; 2] = [
     ("subscription_posts_failed", "Posts that the endpoint did not take.", |it| it.failed_posts),
 ];
 
-const JOB_STATES: [(&str, State); 4] = [
+const JOB_STATES: [(&str, State); 5] = [
     ("running", State::Running),
     ("waiting", State::Waiting),
+    ("paused", State::Paused),
     ("stopped", State::Stopped),
     ("failed", State::Failed),
 ];

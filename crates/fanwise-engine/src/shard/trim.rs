@@ -7,6 +7,7 @@ use fanwise_broker::{Broker, Segment, Timeline};
 use fanwise_model::{Catalog, Error, Id, Millis, Reader, Time};
 
 use super::Shard;
+use super::admission::storage_level;
 use crate::Result;
 
 const PAUSE: Duration = Duration::from_secs(1);
@@ -30,8 +31,13 @@ impl Rule {
         let readers = || catalog.readers_of(topic);
         // What has been read gives way before publishes have to be refused.
         let is_short = shard.0.store.is_short_of_space();
+        let bytes = broker.log_status(topic).map_or(0, |log| log.bytes);
+        // Input that only an edit would read again goes last: once this log could not double within its share.
+        let is_crowded = is_short
+            && (shard.0.store.room())
+                .is_some_and(|it| !storage_level(it, false).admits(bytes, bytes));
         let positions = readers().filter_map(|reader| {
-            let needed = is_short.then(|| broker.mark(&Reader::needed_mark(&reader.key)));
+            let needed = is_crowded.then(|| broker.mark(&Reader::needed_mark(&reader.key)));
             broker.mark(&reader.key).max(needed.flatten())
         });
         Self {
@@ -43,9 +49,7 @@ impl Rule {
                 false => readers().map(|reader| reader.keep).max().unwrap_or(0),
             },
             first_unread: positions.min().unwrap_or(u64::MAX),
-            bytes_over_cap: broker
-                .log_status(topic)
-                .map_or(0, |log| log.bytes.saturating_sub(shard.0.limits.log_bytes)),
+            bytes_over_cap: bytes.saturating_sub(shard.0.limits.log_bytes),
         }
     }
 

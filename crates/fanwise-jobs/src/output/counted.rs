@@ -47,6 +47,8 @@ pub(super) struct Counted {
     output: Box<dyn Output>,
     /// Held while the output is open.
     files: Option<Reservation>,
+    /// What a commit of the rows that the output holds will write, at most.
+    uncommitted: u64,
 }
 
 impl Counted {
@@ -55,30 +57,37 @@ impl Counted {
             job,
             output,
             files: None,
+            uncommitted: 0,
         }
     }
 
-    /// How many of the rows there is room for: at least one, or else an error.
-    async fn fitting(&mut self, rows: &[Row]) -> Result<usize, Error> {
-        let (engine, size) = (self.job.engine(), |it: &Row| {
-            COPIES * it.columns.memory() as u64
-        });
-        loop {
-            let held = self.output.bytes_on_disk();
-            let Some((held, room)) = held.zip(held.and_then(|it| engine.room_on_disk(it))) else {
-                return Ok(rows.len());
-            };
-            let (holder, first) = (
-                format!("the job {}", self.job.name),
-                rows.first().map_or(0, size),
-            );
-            (engine.admit_to_disk(&holder, held, first)).map_err(Error::unavailable)?;
-            match (self.job.context.recent_writes).allow(room.max(first), rows.iter().map(size)) {
-                0 if !rows.is_empty() => sleep(READING_DELAY / 10).await,
+    /// What the output has on the server's disk, and how much more it may have. `None` if there is no limit.
+    fn disk(&self) -> Option<(u64, u64)> {
+        let held = self.output.bytes_on_disk()?;
+        Some((held, self.job.engine().room_on_disk(held)?))
+    }
+
+    /// How many writes of these sizes there is room for: at least one, or else an error.
+    async fn fitting(
+        &mut self,
+        sizes: impl ExactSizeIterator<Item = u64> + Clone,
+    ) -> Result<usize, Error> {
+        while let Some((held, room)) = self.disk()
+            && let Some(first) = sizes.clone().next()
+        {
+            let holder = format!("the job {}", self.job.name);
+            (self.job.engine().admit_to_disk(&holder, held, first)).map_err(Error::unavailable)?;
+            match (self.job.context.recent_writes).allow(room.max(first), sizes.clone()) {
+                0 => sleep(READING_DELAY / 10).await,
                 count => return Ok(count),
             }
         }
+        Ok(sizes.len())
     }
+}
+
+fn size_on_disk(row: &Row) -> u64 {
+    COPIES * row.columns.memory() as u64
 }
 
 #[async_trait]
@@ -95,11 +104,25 @@ impl Output for Counted {
     }
 
     async fn write(&mut self, from: Progress, rows: &[Row]) -> Result<Written, Error> {
-        let count = self.fitting(rows).await?;
-        self.output.write(from, &rows[..count]).await
+        let count = self.fitting(rows.iter().map(size_on_disk)).await?;
+        let mut written = self.output.write(from, &rows[..count]).await?;
+        if let Written::Held { bytes, wait, .. } = &mut written {
+            self.uncommitted = *bytes as u64 / 2;
+            // Held rows are committed all at once, so they must not grow past the room.
+            if self
+                .disk()
+                .is_some_and(|(_, room)| self.uncommitted > room / 4)
+            {
+                *wait = Duration::ZERO;
+            }
+        }
+        Ok(written)
     }
 
     async fn commit(&mut self) -> Result<Progress, Error> {
+        if self.uncommitted > 0 {
+            self.fitting(std::iter::once(self.uncommitted)).await?;
+        }
         self.output.commit().await
     }
 

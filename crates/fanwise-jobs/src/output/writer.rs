@@ -23,6 +23,8 @@ use crate::{Error, ErrorReport, Result};
 pub(crate) const BATCHES_WAITING: usize = 16;
 /// Shorter than the time after which databases end an idle connection of ours.
 const IDLE_TIME: Duration = Duration::from_secs(45);
+/// An output may hold this much however short memory is, so that it does not write a file for every row.
+const HELD_BYTES_MIN: u64 = 256 << 10;
 
 pub(crate) struct Writer {
     job: Arc<Job>,
@@ -271,6 +273,6 @@ impl Owner for Reporter {
             .account()
             .jobs
             .available_to(&self.job.holder());
-        self.held.amount() <= left / 2
+        self.held.amount() <= (left / 2).max(HELD_BYTES_MIN)
     }
 }

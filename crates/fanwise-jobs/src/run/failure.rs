@@ -68,6 +68,7 @@ impl Run {
         }
         let cures = match (&bad_event, is_partly_written) {
             (None, _) => "no one event is at fault, so apply a corrected query".into(),
+            (_, true) if self.definition.drops_bad_events => "apply a corrected query".into(),
             (_, true) => "apply a corrected query, or on_bad_event = \"dead-letter\"".into(),
             (_, false) => format!(
                 "run `fanwise job skip {}` to dead-letter the event, set on_bad_event = \"dead-letter\" for all such \

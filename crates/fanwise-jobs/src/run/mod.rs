@@ -105,9 +105,11 @@ impl Run {
         mut position: Checkpoint,
     ) -> Result<Self> {
         let (engine, plan) = (job.engine(), &definition.plan);
-        let (budget, max) = (&engine.account().jobs, job.context.state_bytes_max);
-        let state_limit = StateLimit::new(budget, job.holder(), max, position.state_size)?;
-        let _loading = budget.charge(&job.holder(), position.state_size.saved);
+        let (account, max) = (engine.account(), job.context.state_bytes_max);
+        let state_limit = StateLimit::new(account, job.holder(), max, position.state_size)?;
+        let _loading = account
+            .jobs
+            .charge(&job.holder(), position.state_size.saved);
         let stored = StoredState::load(engine, job.keys).await?;
         let state = stored.read(engine, &position).await?;
         let (skips, digest) = (

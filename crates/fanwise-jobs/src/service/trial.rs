@@ -195,7 +195,7 @@ impl Trial {
             name: it.name.clone(),
             ..<_>::default()
         };
-        let (budget, max) = (&context.engine.account().jobs, context.state_bytes_max);
+        let (account, max) = (context.engine.account(), context.state_bytes_max);
         let mut running = Running {
             run,
             report: TrialReport {
@@ -209,7 +209,7 @@ impl Trial {
             },
             bytes_kept: 0,
             state_limit: StateLimit::new(
-                budget,
+                account,
                 Holder::named("trial", "of a query"),
                 max,
                 <_>::default(),

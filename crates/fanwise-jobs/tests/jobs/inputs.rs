@@ -176,7 +176,8 @@ fn a_job_drains_a_queue_whose_backlog_fills_the_index() {
     let queue = world.create_queue("q");
     let send = |count| world.wait(world.engine.send(queue, &vec![message(); count]));
     let sent = 100 * (0..100).take_while(|_| send(100).is_ok()).count();
-    assert_eq!(sent, 2800);
+    // A queue's share is about 738,000 bytes. An entry takes 256, but is admitted at 512 in case it opens a group.
+    assert_eq!(sent, 2700);
     world.run(&reading_q("SELECT k INTO out FROM a"));
     world.pass(20.0);
     assert_eq!(world.rows("j").len(), sent);

@@ -1,7 +1,7 @@
 //! Bursts of rows, large states, full stores and paused servers.
 
 use fanwise_engine::Limits;
-use fanwise_engine::account::{Account, Sizes};
+use fanwise_engine::account::{Account, Machine, Sizes};
 use fanwise_jobs::{Force, State};
 use fanwise_store::MemoryStore;
 use serde_json::{Value, json};
@@ -15,10 +15,12 @@ const HOPPING: &str = "SELECT k, 6 / MIN(v) AS r, DATEPART(second, System.Timest
 const COLLECTING: &str =
     "SELECT k, LEN(MAX(v)) AS n INTO out FROM a GROUP BY k, TumblingWindow(minute, 2)";
 
+/// The index is too small for a state to borrow much.
 fn with_job_memory(jobs: u64) -> World {
     World::with_limits(Limits {
         account: Account::new(Sizes {
             jobs,
+            index: 256 << 10,
             ..Sizes::default()
         }),
         ..Limits::default()
@@ -129,6 +131,52 @@ fn an_event_that_fails_after_many_rows_of_its_own_needs_an_edit() {
     world.apply(&job("j", &query.replace("1 / x", "x"), ""));
     world.pass(5.0);
     assert_eq!(world.column("j", "k"), [vec![1; 12_000], vec![0]].concat());
+}
+
+#[test]
+fn an_event_that_fails_after_many_rows_of_its_own_can_be_dead_lettered_without_its_neighbours() {
+    let world = World::new();
+    let query =
+        "SELECT 6 / x.ArrayValue AS k INTO out FROM a CROSS APPLY GetArrayElements(a.xs) AS x";
+    world.run(&job("j", query, ""));
+    let lists = [vec![2], [vec![1; 12_000], vec![0]].concat(), vec![3]];
+    world.publish("a", lists.map(|xs| json!({ "xs": xs })));
+    world.pass(5.0);
+    let before = world.column("j", "k");
+    assert_eq!(before[..2], [3, 6]);
+    world.apply(&format!(
+        "on_bad_event = 'dead-letter'\n{}",
+        job("j", query, "")
+    ));
+    world.pass(5.0);
+    assert_eq!(world.column("j", "k"), [before, vec![2]].concat());
+    assert_eq!(world.dead_letters("j").len(), 1);
+}
+
+#[test]
+fn a_state_of_small_values_outgrows_the_memory_for_jobs_and_is_loaded_again() {
+    let mut world = World::with_limits(Limits {
+        account: Account::new(Sizes::of(Machine {
+            memory: 16 << 20,
+            files: 1024,
+            stores_in_memory: false,
+            is_node: false,
+        })),
+        ..Limits::default()
+    });
+    let query = "SELECT GetArrayLength(Collect(xs)) AS n INTO out FROM a GROUP BY TumblingWindow(minute, 1)";
+    world.run(&job("j", query, ""));
+    // Saved, it stays under a 64th of the memory.
+    for _ in 0..2 {
+        world.publish("a", vec![json!({ "xs": vec![1; 1000] }); 60]);
+        world.pass(5.0);
+        world.crash();
+        world.pass(5.0);
+    }
+    let account = world.engine.account();
+    assert!(account.jobs.used() + account.index.used() > account.jobs.limit());
+    world.until(65.0);
+    assert_eq!(world.column("j", "n"), [120]);
 }
 
 /// Each key adds 20 kB to the state.
@@ -253,16 +301,66 @@ fn a_job_works_off_a_log_that_fills_the_store_though_its_rows_are_as_large() {
 #[test]
 fn input_that_is_kept_only_for_an_edit_does_not_keep_a_store_full() {
     let world = World::on(MemoryStore::with_capacity(2 << 20), Limits::default());
-    let query = "SELECT COUNT(*) AS n INTO out FROM a GROUP BY TumblingWindow(hour, 1)";
+    let query = "SELECT COUNT(*) AS n INTO out FROM a GROUP BY TumblingWindow(minute, 1)";
     world.apply(&job("j", query, ""));
     let event = |_| json!({ "pad": "x".repeat(20_000) });
     let first = fill_log(&world, event);
     world.start("j");
     world.pass(5.0);
     let second = fill_log(&world, event);
-    world.until(3610.0);
+    world.until(65.0);
     assert!(second > 10, "{second}");
     assert_eq!(world.column("j", "n"), [(first + second) as i64]);
+}
+
+/// Its window fails when it closes, and only an edit can cure that.
+const FAILING_COUNT: &str =
+    "SELECT COUNT(*) / MIN(v) AS n INTO out FROM a GROUP BY TumblingWindow(minute, 1)";
+
+fn correct_count(world: &World) {
+    world.until(65.0);
+    assert_eq!(world.status("j").state, State::Failed);
+    world.apply(&job("j", &FAILING_COUNT.replace(" / MIN(v)", ""), ""));
+    world.pass(5.0);
+    assert_eq!(world.status("j").state, State::Running);
+}
+
+#[test]
+fn a_neighbour_that_fills_the_store_takes_no_input_from_an_edit() {
+    let world = World::on(MemoryStore::with_capacity(2 << 20), Limits::default());
+    let filler = world.create_queue("filler");
+    world.run(&job("j", FAILING_COUNT, ""));
+    world.publish("a", vec![json!({ "v": 0 }); 10]);
+    let message = [fanwise_model::Message {
+        body: "x".repeat(20_000),
+        ..<_>::default()
+    }];
+    while world.wait(world.engine.send(filler, &message)).is_ok() {}
+    correct_count(&world);
+    assert_eq!(world.column("j", "n"), [10]);
+}
+
+#[test]
+fn a_correction_whose_input_gave_way_says_so_and_goes_on() {
+    let world = World::on(MemoryStore::with_capacity(2 << 20), Limits::default());
+    world.apply(&job("j", FAILING_COUNT, ""));
+    fill_log(&world, |_| json!({ "v": 0, "pad": "x".repeat(20_000) }));
+    world.start("j");
+    correct_count(&world);
+    let notice = world.status("j").notice.unwrap();
+    assert!(notice.contains("may lack older events"), "{notice}");
+    world.publish("a", numbered(0..3));
+    world.until(125.0);
+    assert_eq!(world.column("j", "n").last(), Some(&3));
+}
+
+#[test]
+fn an_output_hears_how_many_rows_have_been_computed() {
+    let world = World::new();
+    world.run(&job("j", "SELECT k INTO out FROM a", ""));
+    world.publish("a", numbered(0..3));
+    world.pass(1.0);
+    assert_eq!(world.database.lock().computed, 3);
 }
 
 #[test]

@@ -58,6 +58,7 @@ pub struct Database {
     /// Rows whose JSON holds this do not fit.
     pub refuses: Option<&'static str>,
     pub writes: usize,
+    pub computed: u64,
 }
 
 struct Table {
@@ -127,6 +128,10 @@ impl Output for Table {
         sleep(STEP).await;
         self.store(from, from.after(rows.len()), rows)
             .map(|()| fanwise_outputs::Written::Committed(from.after(rows.len())))
+    }
+
+    fn note_computed(&mut self, rows: u64) {
+        self.database.lock().computed = rows;
     }
 
     async fn skip(&mut self, from: Progress, to: Progress) -> Result<(), Error> {
