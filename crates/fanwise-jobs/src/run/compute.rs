@@ -26,6 +26,7 @@ const GAP: Time = 20;
 type Sliced<T = ()> = Poll<Result<T, RunError>>;
 
 /// What the last batch ended in the middle of.
+#[expect(clippy::large_enum_variant, reason = "a run has at most one")]
 pub(super) enum Unfinished {
     Tick(Time),
     Message(Reading),

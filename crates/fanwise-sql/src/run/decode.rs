@@ -15,8 +15,9 @@ pub(super) struct Decoder {
     fields: Option<FieldReader>,
     /// A whole event from two events ago, whose memory is reused. Operators still share the last one.
     older: Value,
-    /// For events that come as cells: their names, and the column of each field's slot.
-    table: (Arc<[Text]>, Vec<(usize, Option<usize>)>),
+    /// For events that come as cells: their names, and each field's slot with its column.
+    names: Arc<[Text]>,
+    columns: Vec<(usize, Option<usize>)>,
     minute: MinuteCache,
     has_metadata: bool,
     /// The slots that hold a system field or the whole event, apart from the first, which is always the arrival.
@@ -44,7 +45,8 @@ impl Decoder {
             fields,
             older: Value::Null,
             minute: <_>::default(),
-            table: <_>::default(),
+            names: Arc::default(),
+            columns: Vec::new(),
             system_slots: (1..slots.len()).filter(is_system).collect(),
             has_metadata: slots.iter().any(Slot::is_metadata),
             key: Vec::new(),
@@ -123,7 +125,7 @@ impl Decoder {
 
     #[inline]
     fn take_cells(&mut self, layout: &Layout, cells: &Cells, row: &mut [Value]) {
-        let (names, columns) = &mut self.table;
+        let Self { names, columns, .. } = self;
         if !Arc::ptr_eq(names, &cells.names) || columns.is_empty() {
             let column = |name| cells.names.iter().position(|it| same_name(it, name));
             *columns = layout
