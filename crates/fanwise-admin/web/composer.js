@@ -3,7 +3,7 @@
 import { change, randomId } from "./api.js";
 import { h, update } from "./dom.js";
 import { catchUp } from "./overview.js";
-import { attempt, button, field } from "./parts.js";
+import { attempt, button, failure, field } from "./parts.js";
 import { draft } from "./session.js";
 
 const TYPES = ["String", "Number", "String.Array", "Binary"];
@@ -32,7 +32,7 @@ export function composer(section, target, { verb, check, sent, test, outdated })
   const typed = stored.get() ?? { attributes: [["", "String", ""]] };
   const inputs = {
     body: h("textarea.code", { rows: 7, spellcheck: "false", placeholder: '{"hello": "world"}' }),
-    group: h("input", { placeholder: !target.fifo && "Optional" }),
+    group: h("input", { placeholder: target.fifo ? "Required" : "Optional" }),
     dedup_id: h("input", { placeholder: "A new one" }),
     subject: h("input", { placeholder: "Optional" }),
   };
@@ -49,6 +49,7 @@ export function composer(section, target, { verb, check, sent, test, outdated })
   function edited() {
     [token, edits, submit.disabled] = [randomId(), edits + 1, false];
     store();
+    inputs.group.ariaInvalid = null;
     update(outcome);
     outdated?.();
   }
@@ -75,14 +76,25 @@ export function composer(section, target, { verb, check, sent, test, outdated })
     };
   }
 
+  /** The server calls the group by its name in SNS and SQS, which the form does not show. */
+  function explain(error) {
+    if (error.message.includes("MessageGroupId")) {
+      inputs.group.ariaInvalid = "true";
+      inputs.group.focus();
+    }
+    return failure(error);
+  }
+
   /** Shows what `work` gives, unless the form was changed meanwhile. */
-  const showing = (work) =>
-    attempt(outcome, async () => {
+  function showing(work) {
+    async function run() {
       const before = edits;
       outdated?.();
       const show = await work(read());
       if (edits === before) update(outcome, show());
-    });
+    }
+    return attempt(outcome, run, explain);
+  }
 
   const send = showing(async (message) => {
     const id = token;

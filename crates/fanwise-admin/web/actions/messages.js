@@ -20,7 +20,7 @@ const ACTIONS = {
 
 const CAUSES = {
   gone: "no longer in the queue.",
-  in_flight: "held by a consumer. Try again with the box ticked, or when the lease has ended.",
+  in_flight: 'held by a consumer. Try again with "Also if a consumer holds it", or when the lease has ended.',
   not_in_flight: "not held by any consumer.",
   not_first: "behind an earlier message of the same group. Move or delete that one first, so that the order holds.",
   no_origin: "not from another queue. Try again with a queue to move to.",
