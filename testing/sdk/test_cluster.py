@@ -165,11 +165,14 @@ def test_of_two_restores_at_once_only_the_later_succeeds(
             assert fanwise("backup", tmp_path / body, "--endpoint", server.endpoint).returncode == 0
             command = [BINARY, "restore", "-", "--store", store]
             process = stack.enter_context(subprocess.Popen(command, stdin=subprocess.PIPE))
-            restores.append((process, (tmp_path / body).read_bytes()))
-            # It has begun, and waits for its input.
+            backup = (tmp_path / body).read_bytes()
+            process.stdin.write(backup[:-1])
+            process.stdin.flush()
+            restores.append((process, backup[-1:]))
+            # It has begun, and waits for its last byte.
             eventually(lambda count=count: commits() == count)
-        for process, backup in (restores[at] for at in order):
-            process.communicate(backup, timeout=60)
+        for process, rest in (restores[at] for at in order):
+            process.communicate(rest, timeout=60)
     assert [process.returncode for process, _ in restores] == [1, 0]
     user = JobUser(make_server("--store", store).start())
     assert sorted(it["Body"] for it in user.drain("q")) == ["earlier", "later"]

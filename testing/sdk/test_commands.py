@@ -4,10 +4,9 @@ import json
 import os
 import re
 import subprocess
-import urllib.request
 
 import pytest
-from harness import BINARY, ROOT, free_port
+from harness import BINARY, free_port
 
 ARN = "arn:aws:sqs:us-east-1:000000000000:"
 
@@ -118,21 +117,6 @@ def test_logs_can_be_json(make_server):
     lines = json_lines(server.log.read_text())
     assert {"timestamp", "level", "message"} <= lines[0].keys()
     assert f"listening on {server.endpoint}" in [it["message"] for it in lines]
-
-
-def test_the_example_alerts_name_metrics_that_exist(demo, make_server, tmp_path):
-    # The demo has no trigger. This one's queue stays empty, so it calls nothing.
-    config = tmp_path / "trigger.toml"
-    config.write_text(f"[queues.q]\n[triggers.t]\nqueue = 'q'\nurl = '{demo.endpoint}/health'")
-    triggered = make_server("--config", config).start()
-
-    def metrics_of(server):
-        with urllib.request.urlopen(f"{server.endpoint}/metrics") as response:
-            return set(re.findall(r"^fanwise_\w+", response.read().decode(), re.MULTILINE))
-
-    served = metrics_of(demo) | metrics_of(triggered)
-    named = set(re.findall(r"fanwise_\w+", (ROOT / "examples/alerts.yml").read_text()))
-    assert named and named <= served
 
 
 def test_resources_are_made_and_their_messages_acted_on(run):

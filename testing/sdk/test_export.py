@@ -59,7 +59,8 @@ def test_a_copy_has_every_message_with_its_group_and_attributes(deployment, run)
 def test_many_pages_and_batches_keep_each_groups_order(deployment, run):
     Queue(deployment.client("sqs"), "many.fifo", DeduplicationScope="messageGroup")
     sent = [{"body": f"{n}{'x' * 900_000 * (n % 500 == 0)}", "group": f"g{n % 7}"} for n in range(2600)]
-    assert json.loads(run("import", "many.fifo", "--json", given=lines(*sent))) == {"imported": 2600}
+    imported = json.loads(run("import", "many.fifo", "--json", given=lines(*sent)))
+    assert imported == {"imported": 2600, "duplicates": 0}
     got = [{"body": it["body"], "group": it["group"]} for it in records(run("export", "many.fifo"))]
     assert sorted(got, key=lambda it: it["group"]) == sorted(sent, key=lambda it: it["group"])
 

@@ -89,7 +89,10 @@ def test_kills_and_cut_connections_leave_the_rows_of_an_undisturbed_run(kind, da
             feed.kill_at_random()
     rough = user.caught_up("rough")
     user.start("calm")
-    assert user.caught_up("calm")["outputs"] == rough["outputs"]
+    calm = user.caught_up("calm")
+    # Each job has tables of its own.
+    counts = [[it | {"place": None} for it in job["outputs"]] for job in (calm, rough)]
+    assert counts[0] == counts[1]
 
     for output in keys:
         # Derived keys name their job.

@@ -150,6 +150,9 @@ impl Aws {
                 attributes.extend(
                     is_unreceived.then(|| ("ApproximateFirstReceiveTimestamp", "0".into())),
                 );
+                attributes.extend(
+                    shows_invisible.then(|| ("IsVisible", (!is_in_flight).to_compact_string())),
+                );
                 attributes
                     .extend(shows_delayed.then(|| ("IsDelayed", is_delayed.to_compact_string())));
                 messages.push(message);
