@@ -9,6 +9,7 @@ import threading
 import time
 import urllib.request
 from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
 
 import pytest
 from handlers import serving
@@ -71,6 +72,12 @@ def test_all_that_was_admitted_can_be_redriven_and_loaded_again_in_the_same_memo
     server.crash_and_restart()
     assert index_bytes(server) == memory
     assert {depth(server.client("sqs"), it) for it in names} == {admitted}
+
+
+@needs_prlimit
+def test_an_idle_server_leaves_most_of_a_low_data_limit_unreserved(make_server):
+    status = Path(f"/proc/{capped(make_server(), 256).process.pid}/status").read_text()
+    assert int(re.search(r"VmData:\s*(\d+) kB", status)[1]) < 120 << 10
 
 
 @needs_prlimit
