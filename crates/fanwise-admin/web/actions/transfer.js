@@ -65,7 +65,12 @@ async function* linesOf(file) {
 
 /** Throws the reason if the line is no message. The server gives each a new deduplication id. */
 function messageOf(text, defaultGroup) {
-  const record = JSON.parse(text, keepDigits);
+  let record;
+  try {
+    record = JSON.parse(text, keepDigits);
+  } catch (cause) {
+    throw new Error('it is not JSON; an import takes JSON Lines such as {"body": "text"}, as an export writes', { cause });
+  }
   if (typeof record?.body !== "string") throw new Error('it is not an object with a "body" that is a string');
   const unknown = Object.keys(record).find((it) => !FIELDS.includes(it));
   if (unknown) throw new Error(`it has the unknown field ${JSON.stringify(unknown)}`);
