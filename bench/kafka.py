@@ -67,5 +67,5 @@ def kafka(scale: Scale) -> str:
         "Ratio",
         "The server's peak memory",
     ]
-    sizes = (500, 5000) if scale.is_quick else (2_000_000, 20_000_000)
+    sizes = (500, 5000) if scale.is_quick else (500_000, 5_000_000)
     return table(titles, [row(scale, it) for it in sizes])
