@@ -40,7 +40,7 @@ pub use outbox::{FIRST_LOCAL_ID, TransferAction, TransferBatch};
 pub use output::{Commit, Write};
 pub use placement::ShardId;
 pub use publish::{Prepared, Target};
-pub use recovery::{Damage, Recovery};
+pub use recovery::{DEDUP_KEYS, Damage, Recovery};
 pub use repair::Repair;
 pub use resources::{is_log_wanted, validate};
 pub use shard::{Broker, Secret};

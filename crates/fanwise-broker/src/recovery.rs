@@ -1,5 +1,7 @@
 //! Rebuilds a broker from the stored index, read once in key order.
 
+use std::ops::Range;
+
 use fanwise_model::{Catalog, Change, Id, LogStatus, Time};
 use hashbrown::HashMap;
 use serde::de::DeserializeOwned;
@@ -35,6 +37,16 @@ pub struct Recovery {
     pub(crate) last_commit: Option<u64>,
     /// The queue of each live backlog.
     owners: HashMap<Id, Id>,
+}
+
+/// A start may be split in two, each half with a [`Recovery`] of its own: one reads every key but these, and the other
+/// every key up to their end. [`Broker::take_dedup_ids`] then joins them.
+pub const DEDUP_KEYS: Range<[u8; 1]> = [tag::DEDUP]..[tag::DEDUP + 1];
+
+impl Broker {
+    pub fn take_dedup_ids(&mut self, other_half: Self) {
+        self.dedup = other_half.dedup;
+    }
 }
 
 impl Recovery {
@@ -86,6 +98,7 @@ impl Recovery {
         broker.wants_commit = last_commit.is_none();
         broker.out.blocks.candidates.stored_first =
             broker.marks.remove(FIRST_CANDIDATE_MARK).unwrap_or(0);
+        broker.dedup.finish_restoring();
         let next_position = broker.next_position;
         broker.backlog_bytes = broker
             .queues
@@ -188,8 +201,7 @@ impl Recovery {
             }
             tag::PAGE => {
                 let (backlog, _) = backlog(broker, owners, split_id(rest)?.0);
-                ops::read(value, |_, position, op| backlog.restore(position, op))?;
-                backlog.note_stored(last_number(rest)?);
+                backlog.restore_page(last_number(rest)?, value)?;
             }
             tag::JOURNAL => {
                 broker.out.journal.open = last_number(rest)?;

@@ -210,7 +210,7 @@ impl Backlog {
 
     fn insert_slot(&mut self, position: u64, slot: Slot, journal: &mut Journal) {
         let name = self.page_name(position);
-        let page = self.pages.0.entry(name.page).or_default();
+        let page = self.pages.make(position);
         page.insert(position, slot);
         mark_dirty(page, name, journal);
         self.count += 1;

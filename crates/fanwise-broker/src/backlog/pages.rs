@@ -82,6 +82,15 @@ pub struct Page {
 }
 
 impl Page {
+    /// An empty page to read a stored one into, with room for all of it.
+    pub fn stored() -> Self {
+        Self {
+            slots: Vec::with_capacity(PAGE_POSITIONS as usize),
+            is_stored: true,
+            ..Self::default()
+        }
+    }
+
     fn bit(position: u64) -> u64 {
         1 << (position % PAGE_POSITIONS)
     }
@@ -103,15 +112,22 @@ impl Page {
     }
 
     pub fn insert(&mut self, position: u64, slot: Slot) {
-        self.slots.insert(self.rank(position), slot);
+        match self.present < Self::bit(position) {
+            true => self.slots.push(slot),
+            false => self.slots.insert(self.rank(position), slot),
+        }
         self.present |= Self::bit(position);
+    }
+
+    pub fn shrink(&mut self) {
+        self.slots.shrink_to_fit();
     }
 
     pub fn remove(&mut self, position: u64) -> Option<Slot> {
         let slot = self.slots.remove(self.find(position)?);
         self.present &= !Self::bit(position);
         if !self.slots.is_empty() && self.slots.len() * 3 < self.slots.capacity() {
-            self.slots.shrink_to_fit();
+            self.shrink();
         }
         Some(slot)
     }
@@ -142,6 +158,23 @@ impl Page {
 pub struct Pages(pub BTreeMap<u64, Page>);
 
 impl Pages {
+    /// The page for a position, made if need be. It is nearly always the last, which takes no search.
+    pub fn make(&mut self, position: u64) -> &mut Page {
+        let number = position / PAGE_POSITIONS;
+        if self
+            .0
+            .last_key_value()
+            .is_some_and(|(last, _)| *last == number)
+        {
+            return self.0.last_entry().expect("it was just seen").into_mut();
+        }
+        self.0.entry(number).or_default()
+    }
+
+    pub fn slots(&self) -> impl Iterator<Item = &Slot> {
+        self.0.values().flat_map(|page| &page.slots)
+    }
+
     pub fn get(&self, position: u64) -> Option<&Slot> {
         let page = self.0.get(&(position / PAGE_POSITIONS))?;
         page.find(position).map(|rank| &page.slots[rank])

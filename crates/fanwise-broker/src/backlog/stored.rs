@@ -2,9 +2,9 @@
 //!
 //! A page holds the entries among 64 positions, as a list of [`Op`]s. The journal has the ops since it was written.
 
-use super::pages::{NO_POSITION, PAGE_POSITIONS, Slot};
-use super::{Backlog, page_key};
-use crate::ops::{Op, OpWriter};
+use super::pages::{NO_POSITION, PAGE_POSITIONS, Page, Slot};
+use super::{Backlog, mark_dirty, page_key};
+use crate::ops::{self, Op, OpWriter};
 use crate::output::{Commit, Output};
 
 impl Backlog {
@@ -32,29 +32,20 @@ impl Backlog {
         page.is_stored = true;
     }
 
-    /// Reads back one op of a stored page.
-    pub fn restore(&mut self, position: u64, op: Op) {
-        match op {
-            Op::Append(fixed, name) => {
-                let page = self.pages.0.entry(position / PAGE_POSITIONS).or_default();
-                if !page.contains(position) {
-                    let group = self.groups.join(name, || name.into(), fixed.size);
-                    page.insert(position, Slot::new(fixed, group));
-                    self.count += 1;
-                    self.bytes += u64::from(fixed.size);
-                }
+    /// Reads back a stored page. `None` means that it is malformed.
+    pub fn restore_page(&mut self, number: u64, stored: &[u8]) -> Option<()> {
+        let (mut page, mut is_whole) = (Page::stored(), true);
+        ops::read(stored, |_, position, op| {
+            match position / PAGE_POSITIONS == number {
+                true => self.restore(&mut page, position, op),
+                false => is_whole = false,
             }
-            _ if self.pages.get(position).is_none() => {}
-            Op::Progress(progress) => drop(self.progress.insert(position, progress)),
-            Op::Moved(moved) => drop(self.moved.insert(position, moved)),
-            Op::Remove => {}
+        })?;
+        if !page.is_empty() {
+            page.shrink();
+            self.pages.0.insert(number, page);
         }
-    }
-
-    pub fn note_stored(&mut self, number: u64) {
-        if let Some(page) = self.pages.0.get_mut(&number) {
-            page.is_stored = true;
-        }
+        is_whole.then_some(())
     }
 
     /// Reads back one op of the journal, which the stored page may or may not reflect.
@@ -63,18 +54,35 @@ impl Backlog {
             self.progress.remove(&position);
             self.moved.remove(&position);
             self.remove_slot(position, out);
-        } else {
-            self.restore(position, op);
-            self.touch(position, &mut out.journal);
+        } else if matches!(op, Op::Append(..)) || self.pages.get(position).is_some() {
+            let mut pages = std::mem::take(&mut self.pages);
+            let page = pages.make(position);
+            self.restore(page, position, op);
+            mark_dirty(page, self.page_name(position), &mut out.journal);
+            self.pages = pages;
+        }
+    }
+
+    fn restore(&mut self, page: &mut Page, position: u64, op: Op) {
+        match (op, page.contains(position)) {
+            (Op::Append(fixed, name), false) => {
+                let group = self.groups.join(name, || name.into(), fixed.size);
+                page.insert(position, Slot::new(fixed, group));
+                self.count += 1;
+                self.bytes += u64::from(fixed.size);
+            }
+            (Op::Progress(progress), true) => drop(self.progress.insert(position, progress)),
+            (Op::Moved(moved), true) => drop(self.moved.insert(position, moved)),
+            _ => {}
         }
     }
 
     /// Builds the lists and indexes, once every op is read back.
     pub fn finish_restoring(&mut self, next_position: u64, out: &mut Output) {
         let mut pages = std::mem::take(&mut self.pages);
+        (out.blocks).restore(pages.slots().map(|it| (it.number(), it.size())));
         for (number, page) in pages.0.iter_mut().rev() {
             for (position, slot) in page.iter_mut_newest_first(*number) {
-                out.blocks.restore(slot.number(), slot.size());
                 let progress = self.progress.get(&position).copied();
                 if self.file(position, slot.group, slot.enqueued(), progress) {
                     let group = &mut self.groups[slot.group];

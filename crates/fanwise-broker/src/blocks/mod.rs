@@ -79,13 +79,17 @@ impl Blocks {
         self.uses.add(number);
     }
 
-    /// Retains a message at a start, when nothing shows whether its block also holds finished ones.
-    pub fn restore(&mut self, number: u64, size: u32) {
-        self.retain(number);
-        let (block, _) = locate(number);
-        if block >= self.candidates.stored_first && (size as usize) < BLOCK_BYTES {
-            self.candidates.insert(block);
-        }
+    /// Retains messages, given with their sizes, at a start. Nothing then shows whether a block also holds finished ones.
+    pub fn restore(&mut self, messages: impl Iterator<Item = (u64, u32)>) {
+        let (candidates, mut last) = (&mut self.candidates, None);
+        self.uses.extend(messages.map(|(number, size)| {
+            let (block, _) = locate(number);
+            let may_share = block >= candidates.stored_first && (size as usize) < BLOCK_BYTES;
+            if may_share && last.replace(block) != Some(block) {
+                candidates.insert(block);
+            }
+            number
+        }));
     }
 
     pub fn release(&mut self, number: u64, commit: &mut Commit) {

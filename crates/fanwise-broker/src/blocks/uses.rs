@@ -34,21 +34,43 @@ fn number_of(list: u64, word: u32) -> u64 {
     list << NUMBER_BITS | u64::from(word >> COUNT_BITS)
 }
 
+/// Where a message's word is or belongs in its list. `guess` is tried first.
+fn place_of(words: &VecDeque<u32>, unused: u32, guess: usize) -> usize {
+    let is_before = |at: usize| words.get(at).is_some_and(|word| *word < unused);
+    match (guess == 0 || is_before(guess - 1)) && !is_before(guess) {
+        true => guess,
+        false => words.partition_point(|word| *word < unused),
+    }
+}
+
 impl Uses {
     pub fn add(&mut self, number: u64) {
-        let (list, unused) = split(number);
-        let words = self.0.entry(list).or_default();
-        let at = words.partition_point(|word| *word < unused);
-        match words.get_mut(at) {
-            Some(word) if *word < unused + COUNT_MAX => *word += 1,
-            _ => words.insert(at, unused + 1),
+        self.extend([number]);
+    }
+
+    /// Adds a use of each message. It is quickest if their numbers rise.
+    pub fn extend(&mut self, numbers: impl IntoIterator<Item = u64>) {
+        let mut numbers = numbers.into_iter().map(split).peekable();
+        while let Some(&(list, first)) = numbers.peek() {
+            let words = self.0.entry(list).or_default();
+            // A new message comes last, and its fan-out finds it there.
+            let mut at = words.len() - usize::from(words.back().is_some_and(|it| *it > first));
+            while let Some((_, unused)) = numbers.next_if(|(next, _)| *next == list) {
+                at = place_of(words, unused, at);
+                match words.get_mut(at) {
+                    Some(word) if *word < unused + COUNT_MAX => *word += 1,
+                    None => words.push_back(unused + 1),
+                    _ => words.insert(at, unused + 1),
+                }
+                at += 1;
+            }
         }
     }
 
     pub fn remove(&mut self, number: u64) -> Freed {
         let (list, unused) = split(number);
         let words = self.0.get_mut(&list).expect("every entry has a use");
-        let at = words.partition_point(|word| *word < unused);
+        let at = place_of(words, unused, 0);
         words[at] -= 1;
         if words[at] > unused {
             return Freed::Nothing;

@@ -30,11 +30,11 @@ impl HolderSets {
         &self.sets[place as usize].0
     }
 
-    /// For at least one holder.
-    pub fn retain(&mut self, holders: &[Id]) -> u32 {
-        self.memory.add(holders[0], DEDUP_ID_BYTES);
+    /// Counts `ids` more ids with these holders. There must be at least one of each.
+    pub fn retain(&mut self, holders: &[Id], ids: u64) -> u32 {
+        self.memory.add(holders[0], DEDUP_ID_BYTES * ids);
         if let Some(&place) = self.places.get(holders) {
-            self.sets[place as usize].1 += 1;
+            self.sets[place as usize].1 += ids;
             return place;
         }
         self.memory.add(holders[0], memory_of(holders));
@@ -43,7 +43,7 @@ impl HolderSets {
             self.sets.len() as u32 - 1
         });
         let holders: Arc<[Id]> = holders.into();
-        self.sets[place as usize] = (holders.clone(), 1);
+        self.sets[place as usize] = (holders.clone(), ids);
         self.places.insert(holders, place);
         place
     }

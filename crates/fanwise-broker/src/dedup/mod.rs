@@ -74,6 +74,18 @@ fn widen(hash: u32) -> u64 {
 /// Many small tables, so that growing one is no pause.
 const TABLES: usize = 256;
 
+fn table_of(digest: Digest) -> usize {
+    digest[1] as usize % TABLES
+}
+
+fn point_at(tables: &mut [HashTable<Pointer>], place: u64, digest: Digest) {
+    let pointer = Pointer {
+        hash: digest[0],
+        place: place as u32,
+    };
+    tables[table_of(digest)].insert_unique(widen(pointer.hash), pointer, |it| widen(it.hash));
+}
+
 pub struct Dedup {
     /// In order of arrival. Places below `live_from` have expired and wait to be swept.
     ring: Ring<Seen>,
@@ -131,7 +143,7 @@ impl Dedup {
     /// The number of the message with which `holder` took this id.
     pub fn original(&self, keys: &DedupKeys, scope: DedupScope, holder: Id) -> Option<u64> {
         let digest = keys.digest(scope);
-        self.tables[digest[1] as usize % TABLES]
+        self.tables[table_of(digest)]
             .iter_hash(widen(digest[0]))
             .filter(|pointer| pointer.hash == digest[0])
             .map(|pointer| {
@@ -153,24 +165,27 @@ impl Dedup {
         holders: &[Id],
         number: u64,
     ) {
-        if !holders.is_empty() {
-            self.insert(now, keys.digest(scope), holders, number);
+        let place = self.ring.end;
+        let digest = keys.digest(scope);
+        self.append(now, holders, &[(digest, number)]);
+        if place < self.ring.end {
+            point_at(&mut self.tables, place, digest);
         }
     }
 
-    fn insert(&mut self, now: Time, digest: Digest, holders: &[Id], number: u64) {
-        let seen = Seen {
-            digest,
-            holders: self.holder_sets.retain(holders),
-            number,
-        };
-        let pointer = Pointer {
-            hash: digest[0],
-            place: self.ring.end as u32,
-        };
-        let table = &mut self.tables[digest[1] as usize % TABLES];
-        table.insert_unique(widen(pointer.hash), pointer, |it| widen(it.hash));
-        self.ring.push(seen);
+    /// Adds ids, each with its message's number, to the ring alone. Those without a holder are left out.
+    fn append(&mut self, now: Time, holders: &[Id], ids: &[(Digest, u64)]) {
+        if holders.is_empty() || ids.is_empty() {
+            return;
+        }
+        let holders = self.holder_sets.retain(holders, ids.len() as u64);
+        for &(digest, number) in ids {
+            self.ring.push(Seen {
+                digest,
+                holders,
+                number,
+            });
+        }
         match self.arrivals.back_mut() {
             Some((at, end)) if *at == now => *end = self.ring.end,
             _ => self.arrivals.push_back((now, self.ring.end)),
@@ -210,7 +225,7 @@ impl Dedup {
         self.stored_until = self.ring.end;
     }
 
-    /// Leaves out the holders that no longer exist.
+    /// Leaves out the holders that no longer exist. No id is found until [`Dedup::finish_restoring`].
     pub fn restore(
         &mut self,
         now: Time,
@@ -221,24 +236,35 @@ impl Dedup {
         let mut input = Input(record);
         let time = reachable(input.number()?)?;
         self.records.push_back((commit, time));
-        let (mut number, mut holders) = (0, Vec::new());
+        let (mut number, mut holders, mut ids) = (0, Vec::new(), Vec::new());
         while !input.is_empty() && time + DEDUP_WINDOW > now {
             let words = input.bytes(12)?.as_chunks().0;
             let digest = std::array::from_fn(|at| u32::from_le_bytes(words[at]));
             input.delta(&mut number)?;
             let count = input.small()?;
             if count > 0 {
+                self.append(time, &holders, &ids);
+                ids.clear();
                 holders = (0..count)
                     .map(|_| input.small().map(Id))
                     .collect::<Option<_>>()?;
                 holders.retain(&exists);
             }
-            if !holders.is_empty() {
-                self.insert(time, digest, &holders, number);
-            }
+            ids.push((digest, number));
         }
+        self.append(time, &holders, &ids);
         self.stored_until = self.ring.end;
         Some(())
+    }
+
+    /// Fills the tables in one go, which is several times quicker than growing them.
+    pub fn finish_restoring(&mut self) {
+        let places = self.ring.start..self.ring.end;
+        let digests = places.filter_map(|place| Some((place, self.ring.get(place)?.digest)));
+        let mut counts = [0; TABLES];
+        (digests.clone()).for_each(|(_, digest)| counts[table_of(digest)] += 1);
+        self.tables = counts.map(HashTable::with_capacity).into();
+        digests.for_each(|(place, digest)| point_at(&mut self.tables, place, digest));
     }
 
     /// Frees a slice of what has expired, and at least as much as the open commit added.
@@ -285,7 +311,7 @@ impl Dedup {
         }: Seen,
     ) {
         self.holder_sets.release(holders);
-        let table = &mut self.tables[digest[1] as usize % TABLES];
+        let table = &mut self.tables[table_of(digest)];
         if let Ok(found) = table.find_entry(widen(digest[0]), |it| it.place == place as u32) {
             found.remove();
         }

@@ -2,9 +2,10 @@
 
 use std::ops::ControlFlow;
 use std::sync::Arc;
+use std::thread;
 
 use fanwise_account::Holder;
-use fanwise_broker::{Broker, Damage, Recovery, Secret, ShardId};
+use fanwise_broker::{Broker, DEDUP_KEYS, Damage, Recovery, Secret, ShardId};
 use fanwise_model::{Catalog, Error, Time};
 use fanwise_store::{Store, StoreError, Table};
 use parking_lot::{Mutex, RwLock};
@@ -24,7 +25,7 @@ pub enum StartError {
     Catalog(#[from] Error),
     #[error("the system gave no random bytes: {0}")]
     Random(getrandom::Error),
-    #[error("the commit thread could not start: {0}")]
+    #[error("a thread could not start: {0}")]
     Thread(#[from] std::io::Error),
 }
 
@@ -49,7 +50,11 @@ impl Shard {
             ..
         } = parts;
         let anchor = clock.elapsed();
-        let (mut broker, catalog, resumed) = recover(&*store, clock.wall(), parts.secret)?;
+        // A cluster's shards are smaller, and each scan is a trip to the database.
+        let (mut broker, catalog, resumed) = match id.is_none() && !parts.reads_inline {
+            true => recover_on_two_threads(&*store, clock.wall(), parts.secret)?,
+            false => recover(&*store, clock.wall(), parts.secret)?,
+        };
         id.inspect(|id| broker.become_shard(*id));
         let secret = *broker.secret();
         let mut core = Core {
@@ -93,23 +98,47 @@ impl Shard {
     }
 }
 
-/// Reads the index of a store. Also gives the steady time to go on from.
-pub(crate) fn recover(
+/// With the steady time to go on from.
+type Recovered = Result<(Broker, Catalog, Time), StartError>;
+
+/// Reads the index of a store.
+pub(crate) fn recover(store: &dyn Store, now: Time, secret: Secret) -> Recovered {
+    recover_ranges(store, now, secret, &[(&[], None)])
+}
+
+fn recover_on_two_threads(store: &dyn Store, now: Time, secret: Secret) -> Recovered {
+    let (start, end) = (&DEDUP_KEYS.start[..], &DEDUP_KEYS.end[..]);
+    thread::scope(|scope| {
+        let with_ids = thread::Builder::new().spawn_scoped(scope, || {
+            recover_ranges(store, now, secret, &[(&[], Some(end))])
+        })?;
+        let (mut broker, catalog, resumed) =
+            recover_ranges(store, now, secret, &[(&[], Some(start)), (end, None)])?;
+        let with_ids = (with_ids.join()).unwrap_or_else(|panic| std::panic::resume_unwind(panic));
+        broker.take_dedup_ids(with_ids?.0);
+        Ok((broker, catalog, resumed))
+    })
+}
+
+fn recover_ranges(
     store: &dyn Store,
     now: Time,
     secret: Secret,
-) -> Result<(Broker, Catalog, Time), StartError> {
+    ranges: &[(&[u8], Option<&[u8]>)],
+) -> Recovered {
     // Zero stands for "never" in stored times.
     let mut recovery = Recovery::new(now.max(1), secret);
-    let mut damage = Ok(());
-    store.scan(Table::Index, &[], None, &mut |key, value| {
-        damage = recovery.read(key, value);
-        if damage.is_ok() {
-            ControlFlow::Continue(())
-        } else {
-            ControlFlow::Break(())
-        }
-    })?;
-    damage?;
+    for &(from, to) in ranges {
+        let mut damage = Ok(());
+        store.scan(Table::Index, from, to, &mut |key, value| {
+            damage = recovery.read(key, value);
+            if damage.is_ok() {
+                ControlFlow::Continue(())
+            } else {
+                ControlFlow::Break(())
+            }
+        })?;
+        damage?;
+    }
     Ok(recovery.finish())
 }
