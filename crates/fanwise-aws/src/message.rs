@@ -1,14 +1,16 @@
 //! The parts of a message that SNS and SQS share: attributes, ids, digests and sizes.
 
+use std::borrow::Cow;
 use std::collections::BTreeMap;
+use std::ops::Deref;
 
 use base64::prelude::{BASE64_STANDARD, Engine as _};
-use fanwise_model::{Attribute, AttributeValue};
+use fanwise_model::{Attribute, AttributeOf, AttributeValue, AttributeValueOf};
 use md5::{Digest, Md5};
 use serde::{Deserialize, Serialize, Serializer};
 use sha2::Sha256;
 
-use crate::{Code, Result};
+use crate::{Code, Result, Text};
 
 /// The name of the X-Ray header, both as a system attribute and among a message's details.
 pub const TRACE_HEADER: &str = "AWSTraceHeader";
@@ -100,20 +102,28 @@ impl AttributeField {
     }
 
     /// A stored attribute's name, and its value as it is on the wire.
-    pub fn of(attribute: Attribute) -> (String, Self) {
+    pub fn of<T: Into<String>>(attribute: AttributeOf<T>) -> (String, Self) {
         let (string_value, binary_value) = match attribute.value {
-            AttributeValue::Text(text) => (Some(text), None),
-            AttributeValue::Binary(bytes) => (None, Some(BASE64_STANDARD.encode(bytes))),
+            AttributeValueOf::Text(text) => (Some(text.into()), None),
+            AttributeValueOf::Binary(bytes) => (None, Some(BASE64_STANDARD.encode(bytes))),
         };
         (
-            attribute.name,
+            attribute.name.into(),
             Self {
                 string_value,
                 binary_value,
-                data_type: attribute.data_type,
+                data_type: attribute.data_type.into(),
                 ..Self::default()
             },
         )
+    }
+}
+
+/// An attribute's value as answers show it: a binary one in base64.
+pub(crate) fn value_text<'a>(value: &'a AttributeValueOf<Text>) -> Cow<'a, str> {
+    match value {
+        AttributeValueOf::Text(text) => Cow::Borrowed(text),
+        AttributeValueOf::Binary(bytes) => BASE64_STANDARD.encode(bytes).into(),
     }
 }
 
@@ -167,14 +177,16 @@ impl Md5Hex {
     }
 
     /// `attributes` must be sorted by name. Without any there is no digest.
-    pub(crate) fn of_attributes(attributes: &[Attribute]) -> Option<Self> {
+    pub(crate) fn of_attributes<T: Deref<Target = str>>(
+        attributes: &[AttributeOf<T>],
+    ) -> Option<Self> {
         fn sized(digest: &mut Md5, bytes: &[u8]) {
             digest.update((bytes.len() as u32).to_be_bytes());
             digest.update(bytes);
         }
         attributes.first()?;
         let mut digest = Md5::new();
-        for Attribute {
+        for AttributeOf {
             name,
             data_type,
             value,
@@ -182,7 +194,7 @@ impl Md5Hex {
         {
             sized(&mut digest, name.as_bytes());
             sized(&mut digest, data_type.as_bytes());
-            digest.update([if matches!(value, AttributeValue::Text(_)) {
+            digest.update([if matches!(value, AttributeValueOf::Text(_)) {
                 1
             } else {
                 2

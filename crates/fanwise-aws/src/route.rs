@@ -11,8 +11,10 @@ use crate::error::Service;
 use crate::{Aws, Call, Code, Error, Result, sqs, sts};
 
 /// Defines a service's list of operations and the function that runs one of them.
+///
+/// An operation that is marked `replies` writes its own answer, so that this can borrow from what the operation holds.
 macro_rules! operations {
-    ($list:ident, $run:ident: $($action:literal => $method:ident,)*) => {
+    ($list:ident, $run:ident: $($action:literal => $method:ident $($replies:ident)?,)*) => {
         pub const $list: &[&str] = &[$($action),*];
 
         async fn $run(
@@ -23,10 +25,16 @@ macro_rules! operations {
         ) -> Result<Response<Bytes>> {
             match call.action {
                 // Boxed, or every request would move a future as large as the largest operation's.
-                $($action => reply.success(&Box::pin(aws.$method(call, input.decode()?)).await?),)*
+                $($action => operations!(@run $($replies)? (aws.$method, call, input, reply)),)*
                 _ => Err(unknown(reply.service, call.action)),
             }
         }
+    };
+    (@run ($aws:ident.$method:ident, $call:ident, $input:ident, $reply:ident)) => {
+        $reply.success(&Box::pin($aws.$method($call, $input.decode()?)).await?)
+    };
+    (@run replies ($aws:ident.$method:ident, $call:ident, $input:ident, $reply:ident)) => {
+        Box::pin($aws.$method($call, $input.decode()?, $reply)).await
     };
 }
 
@@ -46,7 +54,7 @@ operations! { SQS, run_sqs:
     "ListQueueTags" => list_queue_tags,
     "ListQueues" => list_queues,
     "PurgeQueue" => purge_queue,
-    "ReceiveMessage" => receive_message,
+    "ReceiveMessage" => receive_message replies,
     "RemovePermission" => remove_queue_permission,
     "SendMessage" => send_message,
     "SendMessageBatch" => send_message_batch,

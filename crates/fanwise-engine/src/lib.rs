@@ -1,7 +1,7 @@
 //! The one API behind SNS, SQS, OCI Queue and jobs.
 //!
 //! An [`Engine`] passes each call through a router to the shards that it concerns. A shard is a broker with its own
-//! store and commit thread. A single server has one, and a node of a cluster has those that its membership gives it.
+//! store and committer. A single server has one, and a node of a cluster has those that its membership gives it.
 //! Every `async` call returns only once all that it did or saw is synced.
 //!
 //! | Module | Job |
@@ -28,8 +28,9 @@ pub use edit::Edit;
 pub use fanwise_account as account;
 pub use identity::Identity;
 pub use shard::{
-    CommitStats, Committer, Delivery, FromKafka, Frontier, Limits, Logged, Parts, Published,
-    Sealed, StartError, Stats, Transaction, candidate, compile_filter, describe_record, repair,
+    CommitStats, Committer, Delivery, Encoded, FromKafka, Frontier, Limits, Logged, Parts,
+    Published, Sealed, StartError, Stats, Transaction, candidate, compile_filter, describe_record,
+    repair,
 };
 
 /// What it takes to run an engine as a node of a cluster. `docs/architecture.md` explains the design.

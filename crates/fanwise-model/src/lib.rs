@@ -19,7 +19,10 @@ pub use delivery::{
 pub use error::Error;
 pub use intervention::{Intervention, MessageChange, Skipped};
 pub use listing::{Listing, Resource};
-pub use message::{Accepted, Attribute, AttributeValue, MESSAGE_BYTES_MAX, Message, MessageRef};
+pub use message::{
+    Accepted, Attribute, AttributeOf, AttributeValue, AttributeValueOf, MESSAGE_BYTES_MAX, Message,
+    MessageOf, MessageRef,
+};
 pub use moves::{MoveRequest, MoveStatus, MoveTask};
 pub use resource::{
     Api, Archive, DeadLetter, DeadLetterMoment, DedupScope, Details, FilterSource, Format, Meta,

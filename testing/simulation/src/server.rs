@@ -160,7 +160,7 @@ pub fn seal(committer: &mut Committer, rounds: &mut u64) -> Sealed {
     sealed
 }
 
-/// Stands in for the commit thread. Calls go on arriving while a commit syncs.
+/// Stands in for the committer's task and thread. Calls go on arriving while a commit syncs.
 async fn commit(
     world: Rc<World>,
     clock: Arc<VirtualClock>,

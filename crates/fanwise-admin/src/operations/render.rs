@@ -1,6 +1,6 @@
 //! Messages as answers show them: with the body, attributes and id that a consumer would get.
 
-use fanwise_aws::AttributeField;
+use fanwise_aws::{AttributeField, AttributeFields};
 use fanwise_engine::{Delivery, Logged};
 use fanwise_model::{Api, Depth, Entry, MessageRef, Queue, Topic};
 
@@ -28,7 +28,7 @@ impl Admin {
 
     pub(crate) async fn show_queued(&self, queue: &Queue, delivery: Delivery) -> Result<Message> {
         let (entry, dedup_id) = (delivery.entry.clone(), delivery.message.dedup_id.clone());
-        let (id, body, attributes) = match queue.meta.api {
+        let (id, body, attributes): (_, _, AttributeFields) = match queue.meta.api {
             Api::Oci => (
                 entry.number.to_string(),
                 delivery.message.body,
@@ -46,8 +46,10 @@ impl Admin {
                     .await?;
                 (
                     message.message_id.to_string(),
-                    message.body,
-                    message.message_attributes,
+                    message.body.into(),
+                    (message.message_attributes.into_iter())
+                        .map(AttributeField::of)
+                        .collect(),
                 )
             }
         };

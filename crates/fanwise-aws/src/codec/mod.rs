@@ -17,7 +17,7 @@ pub(crate) use xml::{is_xml_text, to_xml_text};
 
 use crate::{Code, Result};
 
-/// A string that borrows from the request unless it had to be unescaped.
+/// A string that borrows from the request or the stored message, unless it had to be changed.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(transparent)]
 pub struct Text<'a>(#[serde(borrow)] pub Cow<'a, str>);
@@ -33,6 +33,18 @@ impl Deref for Text<'_> {
 impl<'a> From<&'a str> for Text<'a> {
     fn from(text: &'a str) -> Self {
         Self(text.into())
+    }
+}
+
+impl From<String> for Text<'_> {
+    fn from(text: String) -> Self {
+        Self(text.into())
+    }
+}
+
+impl From<Text<'_>> for String {
+    fn from(text: Text) -> Self {
+        text.0.into_owned()
     }
 }
 

@@ -16,7 +16,7 @@ const REQUEST_ID: HeaderName = HeaderName::from_static("x-amzn-requestid");
 const QUERY_ERROR: HeaderName = HeaderName::from_static("x-amzn-query-error");
 
 /// Room for the usual answer, so that the buffer seldom grows.
-const CAPACITY: usize = 6 * 1024;
+const CAPACITY: usize = 2 * 1024;
 
 #[derive(Clone, Copy)]
 pub struct Reply<'a> {
@@ -52,9 +52,18 @@ impl Protocol {
 impl<'a> Reply<'a> {
     /// An output of `()` stands for an operation that has no result.
     pub fn success<T: Serialize>(self, output: &T) -> Result<Response<Bytes>> {
+        self.success_of_size(output, CAPACITY)
+    }
+
+    /// For an answer of up to about `bytes`, which is then written without being moved.
+    pub fn success_of_size<T: Serialize>(
+        self,
+        output: &T,
+        bytes: usize,
+    ) -> Result<Response<Bytes>> {
         let (id, has_result) = (RequestId::new(), size_of::<T>() > 0);
         if self.protocol == Protocol::Json {
-            let mut body = Vec::with_capacity(CAPACITY);
+            let mut body = Vec::with_capacity(bytes);
             match has_result {
                 true => fanwise_json::write(output, &mut body).map_err(Error::internal)?,
                 false => body.extend(b"{}"),
@@ -66,7 +75,7 @@ impl<'a> Reply<'a> {
             let body = query_json::success(self.service, self.action, result, id.as_str());
             return Ok(self.response(StatusCode::OK, &id, body.to_string().into_bytes()));
         }
-        let (mut xml, action) = (self.document(self.action), self.action);
+        let (mut xml, action) = (self.document(self.action, bytes), self.action);
         // The service's model gives these two an empty result, and SDKs look for its element.
         if has_result || matches!(action, "TagResource" | "UntagResource") {
             xml.push(&["<", action, "Result>"]);
@@ -115,7 +124,7 @@ impl<'a> Reply<'a> {
             let body = serde_json::json!({"Error": details, "RequestId": id.as_str()});
             return self.response(error.code.status(), &id, body.to_string().into_bytes());
         }
-        let mut xml = self.document("Error");
+        let mut xml = self.document("Error", CAPACITY);
         xml.push(&["<Error><Type>", fault, "</Type><Code>", code, "</Code>"]);
         xml.text("Message", message);
         let detail = if self.service == Service::Sqs {
@@ -143,14 +152,14 @@ impl<'a> Reply<'a> {
         reply.response(StatusCode::NOT_FOUND, &RequestId::new(), body)
     }
 
-    fn document(self, root: &str) -> Xml<'a> {
+    fn document(self, root: &str, bytes: usize) -> Xml<'a> {
         let namespace = match self.service {
             Service::Sns => "http://sns.amazonaws.com/doc/2010-03-31/",
             Service::Sqs => "http://queue.amazonaws.com/doc/2012-11-05/",
             Service::Sts => "https://sts.amazonaws.com/doc/2011-06-15/",
         };
         let mut xml = Xml {
-            out: String::with_capacity(CAPACITY),
+            out: String::with_capacity(bytes),
             service: self.service,
             action: self.action,
         };

@@ -29,11 +29,8 @@ pub enum Outcome {
 }
 
 impl Aws {
-    pub(super) async fn push_notification(
-        &self,
-        target: &Target,
-        mut delivery: Delivery,
-    ) -> Outcome {
+    pub(super) async fn push_notification(&self, target: &Target, delivery: Delivery) -> Outcome {
+        let mut delivery = delivery.convert();
         self.choose_variant(&mut delivery);
         let id = self.engine.identity().uuid(
             delivery
@@ -54,7 +51,7 @@ impl Aws {
                 Ok(match delivery.entry.format {
                     Format::Raw => request
                         .header("x-amz-sns-rawdelivery", "true")
-                        .body(delivery.message.body),
+                        .body(String::from(delivery.message.body)),
                     Format::Envelope => {
                         request.body(self.envelope(&self.own_call(), &delivery, true).await?)
                     }

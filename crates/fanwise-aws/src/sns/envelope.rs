@@ -4,18 +4,17 @@
 
 use std::borrow::Cow;
 
-use base64::prelude::{BASE64_STANDARD, Engine as _};
 use compact_str::CompactString;
 use fanwise_engine::Delivery;
-use fanwise_model::{Attribute, AttributeValue, Message, Time};
-use serde::Serialize;
-use serde::ser::{SerializeMap, Serializer};
+use fanwise_model::{AttributeOf, MessageOf, Time};
+use serde::{Serialize, Serializer};
 use uuid::Uuid;
 
 use super::subscription_attributes::{PROTOCOL, detail};
 use super::{timestamp, topic_attributes};
+use crate::message::value_text;
 use crate::push::{SignatureVersion, Target};
-use crate::{Aws, Call, Error, Result, SequenceNumber, arn};
+use crate::{Aws, Call, Error, Result, SequenceNumber, Text, arn};
 
 pub const SUBJECT: &str = "Subject";
 const VARIANT_PREFIX: &str = "Message.";
@@ -73,11 +72,11 @@ struct Document<'a> {
         serialize_with = "typed_values",
         skip_serializing_if = "<[_]>::is_empty"
     )]
-    message_attributes: &'a [Attribute],
+    message_attributes: &'a [AttributeOf<Text<'a>>],
 }
 
 fn typed_values<S: Serializer>(
-    attributes: &[Attribute],
+    attributes: &[AttributeOf<Text>],
     serializer: S,
 ) -> std::result::Result<S::Ok, S::Error> {
     #[derive(Serialize)]
@@ -86,26 +85,10 @@ fn typed_values<S: Serializer>(
         r#type: &'a str,
         value: Cow<'a, str>,
     }
-    let mut map = serializer.serialize_map(Some(attributes.len()))?;
-    for Attribute {
-        name,
-        data_type,
-        value,
-    } in attributes
-    {
-        let value = match value {
-            AttributeValue::Text(text) => text.into(),
-            AttributeValue::Binary(bytes) => BASE64_STANDARD.encode(bytes).into(),
-        };
-        map.serialize_entry(
-            name,
-            &Typed {
-                r#type: data_type,
-                value,
-            },
-        )?;
-    }
-    map.end()
+    serializer.collect_map(attributes.iter().map(|it| {
+        let (r#type, value) = (&*it.data_type, value_text(&it.value));
+        (&it.name, Typed { r#type, value })
+    }))
 }
 
 impl Document<'_> {
@@ -136,13 +119,13 @@ impl Document<'_> {
 }
 
 /// Whether the message was published with a text for each protocol.
-pub(crate) fn has_variants(message: &Message) -> bool {
+pub(crate) fn has_variants(message: &MessageOf<Text>) -> bool {
     (message.details.iter()).any(|(name, _)| name.starts_with(VARIANT_PREFIX))
 }
 
 impl Aws {
     /// Gives a structured message the text meant for its subscription's protocol.
-    pub(crate) fn choose_variant(&self, delivery: &mut Delivery) {
+    pub(crate) fn choose_variant(&self, delivery: &mut Delivery<Text>) {
         let message = &mut delivery.message;
         if !has_variants(message) {
             return;
@@ -160,7 +143,7 @@ impl Aws {
             .into_iter()
             .find_map(|protocol| message.detail(&variant_detail(protocol)));
         if let Some(text) = variant.filter(|_| protocol != "sqs") {
-            message.body = text.into();
+            message.body = text.to_owned().into();
         }
     }
 
@@ -168,7 +151,7 @@ impl Aws {
     pub(crate) async fn envelope(
         &self,
         call: &Call<'_>,
-        delivery: &Delivery,
+        delivery: &Delivery<Text<'_>>,
         is_for_endpoint: bool,
     ) -> Result<String> {
         let Delivery {

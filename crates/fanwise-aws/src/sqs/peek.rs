@@ -55,7 +55,7 @@ impl Aws {
         request: &Request<Bytes>,
         protocol: Protocol,
         record: &RequestRecord,
-    ) -> Result<Received> {
+    ) -> Result<Received<'static>> {
         let is_json = protocol == Protocol::Json;
         let form_body: &[u8] = if is_json { b"" } else { request.body() };
         let form = Form::parse(request.uri().query().unwrap_or_default(), form_body)?;
@@ -104,7 +104,7 @@ impl Aws {
         queue: &Queue,
         shows_invisible: bool,
         shows_delayed: bool,
-    ) -> Result<Received> {
+    ) -> Result<Received<'static>> {
         let (mut messages, mut position, mut bytes) = (Vec::new(), 0, 0);
         let mut memory = self.engine.account().answers.charge(&Holder::Unnamed, 0);
         // As in LocalStack, a message that waits behind one in flight counts as invisible too.

@@ -1,25 +1,27 @@
 //! ReceiveMessage, and how a stored message looks to an SQS consumer.
 
 use std::borrow::Cow;
-use std::collections::BTreeMap;
 
+use bytes::Bytes;
 use compact_str::CompactString;
 use fanwise_engine::Delivery;
-use fanwise_model::{AttributeValue, Format, Message, Queue, Receive};
+use fanwise_model::{AttributeOf, AttributeValueOf, Format, MessageOf, Queue, Receive};
+use http::Response;
 use serde::{Deserialize, Serialize, Serializer};
 use uuid::Uuid;
 
 use super::{attributes, bounded, check_fifo_id};
-use crate::codec::to_xml_text;
+use crate::codec::{Reply, to_xml_text};
 use crate::digests::BodyKey;
-use crate::message::TRACE_HEADER;
+use crate::message::{TRACE_HEADER, value_text};
 use crate::sns::envelope::has_variants;
-use crate::{
-    AttributeField, AttributeFields, Aws, Call, Md5Hex, Result, SequenceNumber, Text, arn,
-};
+use crate::{Aws, Call, Md5Hex, Result, SequenceNumber, Text, arn};
 
 /// As much as ten of the largest messages, so that larger batches make no larger answers.
 const RECEIVED_BYTES_MAX: usize = 10 * attributes::MESSAGE_BYTES_MAX;
+
+/// About what an answer adds around each message, and around them all.
+const WRAPPING_BYTES: usize = 512;
 
 #[derive(Debug, Default, Deserialize)]
 #[serde(default, rename_all = "PascalCase")]
@@ -40,21 +42,21 @@ pub struct ReceiveMessage<'a> {
 
 #[derive(Debug, Serialize)]
 #[serde(rename_all = "PascalCase")]
-pub struct Received {
+pub struct Received<'a> {
     #[serde(skip_serializing_if = "Vec::is_empty")]
-    pub messages: Vec<ReceivedMessage>,
+    pub messages: Vec<ReceivedMessage<'a>>,
 }
 
 #[derive(Debug, Serialize)]
 #[serde(rename_all = "PascalCase")]
-pub struct ReceivedMessage {
+pub struct ReceivedMessage<'a> {
     pub message_id: Uuid,
     /// A message that was only looked at has none.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub receipt_handle: Option<String>,
     #[serde(rename = "MD5OfBody")]
     pub md5_of_body: Md5Hex,
-    pub body: String,
+    pub body: Text<'a>,
     #[serde(skip_serializing_if = "SystemAttributes::is_empty")]
     pub attributes: SystemAttributes,
     #[serde(
@@ -62,8 +64,35 @@ pub struct ReceivedMessage {
         skip_serializing_if = "Option::is_none"
     )]
     pub md5_of_message_attributes: Option<Md5Hex>,
-    #[serde(skip_serializing_if = "BTreeMap::is_empty")]
-    pub message_attributes: AttributeFields,
+    #[serde(serialize_with = "by_name", skip_serializing_if = "Vec::is_empty")]
+    pub message_attributes: Vec<AttributeOf<Text<'a>>>,
+}
+
+fn by_name<S: Serializer>(
+    attributes: &[AttributeOf<Text>],
+    serializer: S,
+) -> std::result::Result<S::Ok, S::Error> {
+    #[derive(Serialize)]
+    #[serde(rename_all = "PascalCase")]
+    struct Field<'a> {
+        #[serde(skip_serializing_if = "Option::is_none")]
+        string_value: Option<Cow<'a, str>>,
+        #[serde(skip_serializing_if = "Option::is_none")]
+        binary_value: Option<Cow<'a, str>>,
+        data_type: &'a str,
+    }
+    serializer.collect_map(attributes.iter().map(|it| {
+        let (string_value, binary_value) = match it.value {
+            AttributeValueOf::Text(_) => (Some(value_text(&it.value)), None),
+            AttributeValueOf::Binary(_) => (None, Some(value_text(&it.value))),
+        };
+        let field = Field {
+            string_value,
+            binary_value,
+            data_type: &it.data_type,
+        };
+        (&it.name, field)
+    }))
 }
 
 /// Names and values, which are serialised as a map.
@@ -106,11 +135,12 @@ impl RequestedAttributes<'_> {
 }
 
 impl Aws {
-    pub async fn receive_message(
+    pub(crate) async fn receive_message(
         &self,
         call: &Call<'_>,
         input: ReceiveMessage<'_>,
-    ) -> Result<Received> {
+        reply: Reply<'_>,
+    ) -> Result<Response<Bytes>> {
         let queue = self.queue(call, &input.queue_url)?;
         let max = bounded(
             input.max_number_of_messages,
@@ -151,22 +181,20 @@ impl Aws {
             bytes_max: Some(RECEIVED_BYTES_MAX),
             ..Receive::new(queue.meta.id, max.unwrap_or(1) as usize)
         };
-        let mut deliveries = self.engine.receive(request).await?;
-        let mut messages = Vec::with_capacity(deliveries.len());
-        for delivery in &mut deliveries {
-            self.present_to_queue(call, delivery).await?;
-        }
-        for delivery in deliveries {
-            let handle = self
-                .engine
-                .identity()
-                .seal_receipt(queue.meta.id, delivery.entry.receipt);
+        let deliveries = self.engine.receive_encoded(request).await?;
+        let (mut messages, mut bytes) = (Vec::with_capacity(deliveries.len()), WRAPPING_BYTES);
+        for encoded in &deliveries {
+            let mut delivery = self.engine.decode(encoded)?;
+            self.present_to_queue(call, &mut delivery).await?;
+            // Escapes make a body longer.
+            bytes += delivery.message.size() * 5 / 4 + WRAPPING_BYTES;
+            let identity = self.engine.identity();
             messages.push(ReceivedMessage {
-                receipt_handle: Some(handle),
+                receipt_handle: Some(identity.seal_receipt(queue.meta.id, encoded.entry.receipt)),
                 ..self.shape(call, &queue, delivery, &wanted)
             });
         }
-        Ok(Received { messages })
+        reply.success_of_size(&Received { messages }, bytes)
     }
 
     /// A message of `queue` as a consumer that asks for every attribute sees it, without a receipt handle.
@@ -174,8 +202,9 @@ impl Aws {
         &self,
         call: &Call<'_>,
         queue: &Queue,
-        mut delivery: Delivery,
-    ) -> Result<ReceivedMessage> {
+        delivery: Delivery,
+    ) -> Result<ReceivedMessage<'static>> {
+        let mut delivery = delivery.convert();
         self.present_to_queue(call, &mut delivery).await?;
         let all = RequestedAttributes {
             system: vec!["All".into()],
@@ -185,24 +214,28 @@ impl Aws {
     }
 
     /// Gives a message that came from a topic the body that its subscription calls for.
-    async fn present_to_queue(&self, call: &Call<'_>, delivery: &mut Delivery) -> Result<()> {
+    async fn present_to_queue(
+        &self,
+        call: &Call<'_>,
+        delivery: &mut Delivery<Text<'_>>,
+    ) -> Result<()> {
         if delivery.published.is_some() {
             self.choose_variant(delivery);
             if delivery.entry.format == Format::Envelope {
-                delivery.message.body = self.envelope(call, delivery, false).await?;
+                delivery.message.body = self.envelope(call, delivery, false).await?.into();
                 delivery.message.attributes.clear();
             }
         }
         Ok(())
     }
 
-    fn shape(
+    fn shape<'a>(
         &self,
         call: &Call,
         queue: &Queue,
-        mut delivery: Delivery,
+        mut delivery: Delivery<Text<'a>>,
         wanted: &RequestedAttributes,
-    ) -> ReceivedMessage {
+    ) -> ReceivedMessage<'a> {
         let message_id = self.engine.identity().uuid(delivery.entry.id);
         let attributes = system_attributes(queue, &delivery, message_id, wanted);
         let body_key = body_key(call, &delivery);
@@ -224,18 +257,13 @@ impl Aws {
             md5_of_message_attributes: Md5Hex::of_attributes(&message.attributes),
             attributes,
             body: delivery.message.body,
-            message_attributes: delivery
-                .message
-                .attributes
-                .into_iter()
-                .map(AttributeField::of)
-                .collect(),
+            message_attributes: delivery.message.attributes,
         }
     }
 }
 
 /// Names the body of a message from a topic, if this consumer gets it exactly as it is stored.
-fn body_key(call: &Call, delivery: &Delivery) -> Option<BodyKey> {
+fn body_key(call: &Call, delivery: &Delivery<Text>) -> Option<BodyKey> {
     let is_as_stored = delivery.entry.format == Format::Raw
         && !has_variants(&delivery.message)
         && !call.answers_in_xml;
@@ -244,24 +272,24 @@ fn body_key(call: &Call, delivery: &Delivery) -> Option<BodyKey> {
 }
 
 /// SNS takes characters that XML cannot carry. They are replaced before hashing, so that SDKs accept the digests.
-fn fit_to_xml(message: &mut Message) {
+fn fit_to_xml(message: &mut MessageOf<Text>) {
     let values = message
         .attributes
         .iter_mut()
         .filter_map(|attribute| match &mut attribute.value {
-            AttributeValue::Text(text) => Some(text),
-            AttributeValue::Binary(_) => None,
+            AttributeValueOf::Text(text) => Some(text),
+            AttributeValueOf::Binary(_) => None,
         });
     for text in values.chain([&mut message.body]) {
         if let Cow::Owned(fitted) = to_xml_text(text) {
-            *text = fitted;
+            *text = fitted.into();
         }
     }
 }
 
 fn system_attributes(
     queue: &Queue,
-    delivery: &Delivery,
+    delivery: &Delivery<Text>,
     message_id: Uuid,
     wanted: &RequestedAttributes,
 ) -> SystemAttributes {

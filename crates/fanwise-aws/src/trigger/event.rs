@@ -9,7 +9,7 @@ use uuid::Uuid;
 
 use crate::arn::Arn;
 use crate::sqs::SystemAttributes;
-use crate::{AttributeField, Aws, Error, Md5Hex, Result};
+use crate::{AttributeField, Aws, Error, Md5Hex, Result, Text};
 
 #[derive(Serialize)]
 #[serde(rename_all = "PascalCase")]
@@ -22,7 +22,7 @@ struct Event<'a> {
 struct Record<'a> {
     message_id: Uuid,
     receipt_handle: String,
-    body: String,
+    body: Text<'a>,
     attributes: SystemAttributes,
     message_attributes: BTreeMap<String, Attribute>,
     #[serde(skip_serializing_if = "Option::is_none")]
@@ -79,6 +79,7 @@ pub async fn encode(
             body: message.body,
             attributes: message.attributes,
             message_attributes: attributes
+                .map(AttributeField::of)
                 .map(|(name, field)| (name, field.into()))
                 .collect(),
             md5_of_message_attributes: message.md5_of_message_attributes,

@@ -401,7 +401,7 @@ async fn a_standard_topic_passes_on_its_group_trace_header_and_text_for_queues()
         .await
         .unwrap();
     assert_eq!(
-        (rendered.body.as_str(), rendered.receipt_handle),
+        (&*rendered.body, rendered.receipt_handle),
         (received["Body"].as_str().unwrap(), None)
     );
 }

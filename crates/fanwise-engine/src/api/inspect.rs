@@ -88,7 +88,9 @@ impl Engine {
             let bytes: u64 = found.iter().map(|it| u64::from(it.entry.size)).sum();
             if shard >= ShardId::of(from_position) && found.len() < limit && bytes < PEEK_BYTES {
                 let peek = Peek(queue, from_position, limit - found.len());
-                found.extend(self.router.call(shard, &peek).await?);
+                for encoded in self.router.call(shard, &peek).await? {
+                    found.push(self.decode(&encoded)?);
+                }
             }
         }
         Ok(found)

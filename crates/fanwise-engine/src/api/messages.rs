@@ -5,11 +5,12 @@ use fanwise_model::{
     Accepted, Catalog, Error, Id, Intervention, Message, Queue, Receive, Settled, Settlement,
     Skipped, Unsettled,
 };
+use serde::Deserialize;
 
 use crate::router::operations::{Accept, CheckRoom, Intervene, PurgeGroups, Settle, Transact};
 use crate::router::{Router, Split};
 use crate::shard::{Addressee, check_message};
-use crate::{Delivery, Engine, Result, Transaction};
+use crate::{Delivery, Encoded, Engine, Result, Transaction};
 
 /// A job's state is one blob, and a cluster's whole commit must fit in one statement of the database.
 const CLUSTER_BLOB_BYTES_MAX: usize = 256 << 20;
@@ -89,6 +90,12 @@ impl Engine {
 
     /// Leases messages. Dropping the future while it waits for one takes none.
     pub async fn receive(&self, request: Receive) -> Result<Vec<Delivery>> {
+        let encoded = self.receive_encoded(request).await?;
+        encoded.iter().map(|it| self.decode(it)).collect()
+    }
+
+    /// As [`Engine::receive`], for a caller who can use the messages where they lie, through [`Engine::decode`].
+    pub async fn receive_encoded(&self, request: Receive) -> Result<Vec<Encoded>> {
         let queue = request.queue;
         let deliveries = match &self.router {
             Router::Single(shard) => shard.receive(&request).await?,
@@ -96,6 +103,24 @@ impl Engine {
         };
         self.taps.record(queue, &deliveries);
         Ok(deliveries)
+    }
+
+    /// Copies no text if `T` borrows. Bytes that are no message stop their shard, if this process has it.
+    pub fn decode<'a, T>(&self, encoded: &'a Encoded) -> Result<Delivery<T>>
+    where
+        T: Deserialize<'a> + From<&'a str>,
+    {
+        encoded.decode().ok_or_else(|| {
+            let id = ShardId::of(encoded.entry.receipt.position);
+            let shard = self
+                .router
+                .local_shards()
+                .into_iter()
+                .find(|it| it.id() == id);
+            shard.map_or(Error::Unavailable, |it| {
+                it.cannot_decode(encoded.entry.number)
+            })
+        })
     }
 
     /// Deletes, hides or abandons received messages. Gives an outcome for each settlement, in order.

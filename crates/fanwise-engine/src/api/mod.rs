@@ -41,7 +41,7 @@ impl Engine {
         Self { router, taps }
     }
 
-    /// Recovers a single server's state, and starts its commit thread and background tasks. Needs a tokio runtime.
+    /// Recovers a single server's state, and starts its committer and background tasks. Needs a tokio runtime.
     pub fn start(store: Arc<dyn Store>, limits: Limits) -> Result<Self, StartError> {
         let mut secret = Secret::default();
         getrandom::fill(&mut secret).map_err(StartError::Random)?;

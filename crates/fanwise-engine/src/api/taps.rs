@@ -10,7 +10,7 @@ use std::sync::{Arc, Weak};
 use fanwise_model::Id;
 use parking_lot::{Mutex, RwLock};
 
-use crate::Delivery;
+use crate::{Delivery, Encoded};
 
 const COUNT_MAX: usize = 10_000;
 const BYTES_MAX: usize = 8 << 20;
@@ -37,16 +37,13 @@ impl Tap {
 }
 
 impl Recording {
-    fn add(&mut self, delivery: &Delivery) {
-        let position = delivery.entry.receipt.position;
+    fn add(&mut self, mut delivery: Delivery) {
+        let (position, size) = (delivery.entry.receipt.position, delivery.entry.size);
         // A tap has a limit of its own.
-        let copy = Delivery {
-            memory: None,
-            ..delivery.clone()
-        };
-        if self.by_position.insert(position, copy).is_none() {
+        delivery.memory = None;
+        if self.by_position.insert(position, delivery).is_none() {
             self.oldest_first.push_back(position);
-            self.bytes += delivery.entry.size as usize;
+            self.bytes += size as usize;
         }
         while (self.oldest_first.len() > COUNT_MAX || self.bytes > BYTES_MAX)
             && let Some(oldest) = self.oldest_first.pop_front()
@@ -69,11 +66,12 @@ impl Taps {
         tap
     }
 
-    pub fn record(&self, queue: Id, deliveries: &[Delivery]) {
+    pub fn record(&self, queue: Id, deliveries: &[Encoded]) {
         let tap = self.0.read().get(&queue).and_then(Weak::upgrade);
         if let Some(tap) = tap {
             let mut recording = tap.0.lock();
-            deliveries.iter().for_each(|it| recording.add(it));
+            let decoded = deliveries.iter().filter_map(Encoded::decode);
+            decoded.for_each(|it| recording.add(it));
         }
     }
 }

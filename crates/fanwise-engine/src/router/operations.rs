@@ -21,7 +21,7 @@ use super::Node;
 use crate::membership::{CallError, decode, encode};
 use crate::shard::admission::Measurement;
 use crate::shard::{Addressee, Shard, Transfers};
-use crate::{Delivery, Frontier, Logged, Stats, Transaction};
+use crate::{Encoded, Frontier, Logged, Stats, Transaction};
 
 /// Something that one shard does. It is serialised only if that shard is on another node.
 pub(crate) trait Operation: Serialize + Sync {
@@ -106,7 +106,7 @@ operations! { shard:
         repeat: true, shard.call(|broker, now| broker.group_names(now, *queue, after.as_deref().unwrap_or_default(), *limit)).await?;
     13 BlockedGroups(queue: Id, limit: usize) -> Vec<GroupStatus>,
         repeat: true, shard.call(|broker, now| broker.blocked_groups(now, *queue, *limit)).await?;
-    14 Peek(queue: Id, from: u64, limit: usize) -> Vec<Delivery>,
+    14 Peek(queue: Id, from: u64, limit: usize) -> Vec<Encoded>,
         repeat: true, shard.peek(*queue, *from, *limit).await?;
     15 NextPositions(queue: Id) -> Vec<u64>,
         repeat: true, vec![shard.call(|broker, _| broker.next_position(*queue)).await?];

@@ -21,11 +21,11 @@ use super::Node;
 use super::operations::KnowsAttempt;
 use crate::membership::{CALL_TIMEOUT, Call, CallError, Owner, RETRY};
 use crate::shard::leasing::Meter;
-use crate::{Delivery, Result};
+use crate::{Encoded, Result};
 
 #[derive(Default, Serialize, Deserialize)]
 pub(super) struct Received {
-    deliveries: Vec<Delivery>,
+    deliveries: Vec<Encoded>,
     /// Set if some shard could not be asked, or there was no memory for its messages.
     is_partial: bool,
 }
@@ -66,7 +66,7 @@ impl Drop for LockCleanup<'_> {
 }
 
 impl Node {
-    pub async fn receive(&self, mut request: Receive) -> Result<Vec<Delivery>> {
+    pub async fn receive(&self, mut request: Receive) -> Result<Vec<Encoded>> {
         let until = Instant::now() + Duration::from_millis(request.wait);
         loop {
             self.check_running()?;

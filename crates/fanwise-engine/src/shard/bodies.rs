@@ -1,58 +1,15 @@
-//! Messages as they are stored, and reading them back through a cache of blocks.
-
-use std::sync::Arc;
+//! Reading stored messages, through a cache of blocks.
 
 use bytes::Bytes;
-use fanwise_account::Reservation;
 use fanwise_broker::layout::{Key, locate};
 use fanwise_broker::records::{Record, Records};
-use fanwise_model::{Entry, Id, Message, MessageRef, Time};
+use fanwise_model::{Entry, Error};
 use fanwise_store::Table;
 use quick_cache::Weighter;
 use quick_cache::sync::Cache;
-use serde::{Deserialize, Serialize};
 
-use super::Shard;
+use super::{Encoded, Shard};
 use crate::Result;
-
-#[derive(Clone, Debug, Serialize, Deserialize)]
-pub struct Delivery {
-    /// Its `group` is the one to show: the message's own does not reach every queue.
-    pub entry: Entry,
-    pub message: Message,
-    pub published: Option<Published>,
-    /// What the message counts for in the account, until this is dropped.
-    #[serde(skip)]
-    pub memory: Option<Arc<Reservation>>,
-}
-
-/// How a message entered its topic.
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
-pub struct Published {
-    pub topic_key: String,
-    pub id: MessageRef,
-    pub at: Time,
-    pub replayed: bool,
-}
-
-/// Stored with a message that came through a topic, which may be gone when it is delivered.
-#[derive(Clone, Copy, Serialize, Deserialize)]
-pub(crate) struct Origin<'a> {
-    pub topic: Id,
-    pub topic_key: &'a str,
-    /// For a copy that is stored apart from it, the original's number and time.
-    pub original: Option<(u64, Time)>,
-    pub is_replay: bool,
-}
-
-pub fn encode(origin: Option<Origin>, message: &Message) -> Vec<u8> {
-    let buffer = Vec::with_capacity(message.size() + 256);
-    postcard::to_extend(&(origin, message), buffer).expect("a message has known lengths")
-}
-
-pub fn decode(payload: &[u8]) -> Option<(Option<Origin<'_>>, Message)> {
-    postcard::from_bytes(payload).ok()
-}
 
 #[derive(Clone)]
 struct BySize;
@@ -88,31 +45,49 @@ impl Blocks {
         let at = self.0.binary_search_by_key(&number, |(number, _)| *number);
         Some(&self.0[at.ok()?].1)
     }
+
+    /// A message's record, and the block that holds it.
+    fn record(&self, message: u64) -> Option<(&Bytes, Record<'_>)> {
+        let (number, place) = locate(message);
+        let block = self.get(number)?;
+        let record = Records::parse(block)?.get(place)?;
+        (record.number == message).then_some((block, record))
+    }
 }
 
 impl Shard {
     /// Joins synced entries with their messages. One that was removed meanwhile may be left out.
-    pub async fn deliver(&self, entries: Vec<Entry>) -> Result<Vec<Delivery>> {
+    pub async fn deliver(&self, entries: Vec<Entry>) -> Result<Vec<Encoded>> {
         let blocks = self.blocks_of(entries.iter().map(|it| it.number)).await?;
+        // The blocks are seldom in the processor's cache. In a loop this short, it fetches them side by side.
+        let find = |entry: &Entry| blocks.record(entry.number);
+        let records: Vec<_> = entries.iter().map(find).collect();
         let mut deliveries = Vec::with_capacity(entries.len());
-        for entry in entries {
-            let (message, (number, _)) = (entry.number, locate(entry.number));
-            let block = blocks.get(number);
-            match block.and_then(|block| join(entry, block)) {
-                Some(delivery) => deliveries.push(delivery),
+        for (entry, found) in entries.into_iter().zip(records) {
+            match found {
+                Some((block, record)) => deliveries.push(Encoded {
+                    entry,
+                    arrived: record.arrived,
+                    payload: block.slice_ref(record.payload),
+                    memory: None,
+                }),
                 // Its block has been deleted or compacted since.
-                None if !self.0.core.lock().broker.is_message_used(message) => {}
-                None if block.is_none() => {
-                    return Err(self.fail(format!("the store has lost block {number}")));
-                }
-                None => {
-                    return Err(
-                        self.fail(format!("the stored block {number} cannot be understood"))
-                    );
-                }
+                None if !self.0.core.lock().broker.is_message_used(entry.number) => {}
+                None => match locate(entry.number) {
+                    (block, _) if blocks.get(block).is_none() => {
+                        return Err(self.fail(format!("the store has lost block {block}")));
+                    }
+                    _ => return Err(self.cannot_decode(entry.number)),
+                },
             }
         }
         Ok(deliveries)
+    }
+
+    /// Stops the shard over a stored message that is damaged.
+    pub fn cannot_decode(&self, message: u64) -> Error {
+        let (block, _) = locate(message);
+        self.fail(format!("the stored block {block} cannot be understood"))
     }
 
     /// Reads synced messages whose blocks are retained.
@@ -122,11 +97,7 @@ impl Shard {
         read: impl Fn(Record) -> Option<T>,
     ) -> Result<Vec<T>> {
         let blocks = self.blocks_of(numbers.iter().copied()).await?;
-        let read = |number: u64| {
-            let (block, place) = locate(number);
-            let record = Records::parse(blocks.get(block)?)?.get(place)?;
-            read(record).filter(|_| record.number == number)
-        };
+        let read = |number: u64| read(blocks.record(number)?.1);
         let lost = |number| self.fail(format!("the store has lost message {number}"));
         numbers
             .iter()
@@ -166,27 +137,4 @@ impl Shard {
             .for_each(|(number, block)| self.0.cache.0.insert(*number, block.clone()));
         Ok(blocks)
     }
-}
-
-fn join(entry: Entry, block: &[u8]) -> Option<Delivery> {
-    let record = Records::parse(block)?.get(locate(entry.number).1)?;
-    let (origin, message) = decode(record.payload).filter(|_| record.number == entry.number)?;
-    let published = origin.map(|origin| {
-        let (number, at) = origin.original.unwrap_or((record.number, record.arrived));
-        Published {
-            topic_key: origin.topic_key.to_owned(),
-            id: MessageRef {
-                owner: origin.topic,
-                number,
-            },
-            at,
-            replayed: origin.is_replay,
-        }
-    });
-    Some(Delivery {
-        entry,
-        message,
-        published,
-        memory: None,
-    })
 }

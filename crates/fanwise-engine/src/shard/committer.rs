@@ -1,12 +1,13 @@
 //! Group commit: while one commit syncs the next fills, with no fixed delay.
 
+use std::sync::{Arc, mpsc};
 use std::time::{Duration, Instant};
 
 use fanwise_broker::{Commit, Write};
 use fanwise_model::Millis;
-use fanwise_store::{Batch, Table};
+use fanwise_store::{Batch, Store, StoreError, Table};
 use serde::{Deserialize, Serialize};
-use tokio::sync::watch;
+use tokio::sync::{oneshot, watch};
 use tokio::time::timeout;
 
 use super::{Core, Reply, Shard};
@@ -53,7 +54,7 @@ impl CommitStats {
     }
 }
 
-/// The one writer of the store. A server runs it on a thread; a simulation steps it by hand.
+/// The one writer of the store. A server runs it as a task; a simulation steps it by hand.
 ///
 /// It works in rounds. Each is one [`Committer::seal`] and then one [`Committer::store`].
 pub struct Committer(pub(super) Shard);
@@ -69,30 +70,53 @@ pub struct Sealed {
 /// No sleep is longer, since a timer stands still while the machine sleeps.
 const SLEEP_MAX: Millis = 10_000;
 
+/// A commit waits for at most this many turns of the runtime, and for none after one that brings no request.
+const GATHER_TURNS: usize = 2;
+
 impl Committer {
-    /// Commits on a new thread, until the engine stops or fails.
+    /// Commits until the engine stops or fails: in a task, with a thread that only writes.
+    ///
+    /// So the broker's memory stays with the cores that serve requests, and a commit wakes another thread once, however
+    /// many requests it answers.
     pub(crate) fn spawn(mut self, name: String) -> std::io::Result<()> {
-        let run = move || loop {
-            let mut core = self.0.0.core.lock();
-            while let Some(pause) = self.plan_sleep(&mut core) {
-                self.0.0.wake_committer.thread.wait_for(&mut core, pause);
+        let (writer, writes) = mpsc::channel::<Box<dyn FnOnce() + Send>>();
+        let run = move || writes.into_iter().for_each(|write| write());
+        std::thread::Builder::new().name(name).spawn(run)?;
+        tokio::spawn(async move {
+            while self.has_work().await {
+                self.gather().await;
+                let mut sealed = self.seal();
+                let mut written = None;
+                if let Some(batch) = self.take_batch(&mut sealed) {
+                    let (store, (done, outcome)) = (self.0.store().clone(), oneshot::channel());
+                    let _ = writer.send(Box::new(move || drop(done.send(write(store, batch)))));
+                    let Ok(outcome) = outcome.await else { return };
+                    written = Some(outcome);
+                }
+                self.answer(sealed, written);
             }
-            drop(core);
-            if self.is_done() {
-                return;
-            }
-            let sealed = self.seal();
-            self.store(sealed);
-        };
-        std::thread::Builder::new().name(name).spawn(run).map(drop)
+        });
+        Ok(())
     }
 
-    /// Waits, without blocking a thread, until a round has work. False once the engine has stopped.
+    /// Lets the requests that have already arrived join the commit, since a sync costs as much CPU as several of them.
+    async fn gather(&self) {
+        let mut waiting = None;
+        for _ in 0..GATHER_TURNS {
+            let now_waiting = Some(self.0.0.core.lock().replies.len());
+            if std::mem::replace(&mut waiting, now_waiting) == now_waiting {
+                break;
+            }
+            tokio::task::yield_now().await;
+        }
+    }
+
+    /// Waits until a round has work. False once the engine has stopped.
     pub async fn has_work(&self) -> bool {
         let shared = &self.0.0;
         let plan = || self.plan_sleep(&mut shared.core.lock());
         while let Some(pause) = plan() {
-            let _ = timeout(pause, shared.wake_committer.task.notified()).await;
+            let _ = timeout(pause, shared.wake_committer.notified()).await;
         }
         !self.is_done()
     }
@@ -151,47 +175,52 @@ impl Committer {
     }
 
     /// The second half: stores the commit, then answers those who waited for it.
-    pub fn store(
-        &mut self,
-        Sealed {
-            commit,
-            log_changes,
-            is_last,
-        }: Sealed,
-    ) {
+    pub fn store(&mut self, mut sealed: Sealed) {
+        let written = self
+            .take_batch(&mut sealed)
+            .map(|it| write(self.0.store().clone(), it));
+        self.answer(sealed, written);
+    }
+
+    /// What there is to write, with its size.
+    fn take_batch(&self, sealed: &mut Sealed) -> Option<(Batch, usize)> {
+        let commit = sealed.commit.take()?;
+        self.0.0.cache.follow(commit.blocks);
+        Some((batch(commit.writes), commit.size))
+    }
+
+    fn answer(&self, sealed: Sealed, written: Option<Written>) {
         let shared = &self.0.0;
-        let mut took = None;
-        if let Some(Commit {
-            writes,
-            blocks,
-            size,
-        }) = commit
-        {
-            shared.cache.follow(blocks);
-            let started = Instant::now();
-            if let Err(error) = shared.store.commit(batch(writes)) {
-                // Memory is now ahead of the store, so nothing more may be acknowledged.
-                return self.0.finish(Err(error.to_string()));
-            }
-            took = Some((size, started.elapsed()));
-        }
+        let took = match written.transpose() {
+            Ok(took) => took,
+            // Memory is now ahead of the store, so nothing more may be acknowledged.
+            Err(error) => return self.0.finish(Err(error.to_string())),
+        };
         let replies = {
             let mut core = shared.core.lock();
             took.inspect(|(size, took)| core.commits.record(*size, took.as_secs_f64()));
             core.syncing.take()
         };
         replies.into_iter().flatten().for_each(Reply::send);
-        drop(log_changes);
+        drop(sealed.log_changes);
         let _ = shared.committed.send(());
-        if is_last {
+        if sealed.is_last {
             self.0.finish(Ok(()));
         }
     }
 }
 
+/// A commit's size, and how long it took.
+type Written = Result<(usize, Duration), StoreError>;
+
+fn write(store: Arc<dyn Store>, (batch, size): (Batch, usize)) -> Written {
+    let started = Instant::now();
+    store.commit(batch).map(|()| (size, started.elapsed()))
+}
+
 impl Drop for Committer {
     fn drop(&mut self) {
-        self.0.finish(Err("the commit thread ended".into()));
+        self.0.finish(Err("the committer ended".into()));
     }
 }
 

@@ -7,7 +7,7 @@ use fanwise_model::{Error, Id, Purpose, Receive, Time};
 
 use super::leasing::{Leased, MEMORY_WAIT, Meter};
 use super::polls::{Answer, Slot};
-use super::{Delivery, Shard, Unsynced};
+use super::{Encoded, Shard, Unsynced};
 use crate::Result;
 use crate::lifecycle::Phase;
 
@@ -33,7 +33,7 @@ impl Drop for Waiting<'_> {
 
 impl Shard {
     /// A receive that has to wait is served in the very commit that brings its message.
-    pub async fn receive(&self, request: &Receive) -> Result<Vec<Delivery>> {
+    pub async fn receive(&self, request: &Receive) -> Result<Vec<Encoded>> {
         let (mut until, mut reserved) = (None, None);
         loop {
             let leased = match self.attempt(request, &mut until, reserved.take())? {
@@ -98,14 +98,14 @@ impl Shard {
     }
 
     /// Reads the bodies of what a receive has leased, once that is synced.
-    pub async fn deliver_leased(&self, request: &Receive, leased: Leased) -> Result<Vec<Delivery>> {
+    pub async fn deliver_leased(&self, request: &Receive, leased: Leased) -> Result<Vec<Encoded>> {
         let mut deliveries = self.deliver(leased.entries).await?;
         Meter::of(self.account(), request).hand_over(leased.memory, &mut deliveries);
         Ok(deliveries)
     }
 
     /// Messages in order of arrival, hidden ones too, until they reach [`PEEK_BYTES`].
-    pub async fn peek(&self, queue: Id, from: u64, limit: usize) -> Result<Vec<Delivery>> {
+    pub async fn peek(&self, queue: Id, from: u64, limit: usize) -> Result<Vec<Encoded>> {
         let mut entries = self
             .call(|broker, now| broker.peek(now, queue, from, limit))
             .await?;

@@ -8,7 +8,7 @@ use fanwise_broker::Broker;
 use fanwise_model::{Entry, Id, MESSAGE_BYTES_MAX, Purpose, Receive, Time};
 use tokio::time::timeout;
 
-use super::Delivery;
+use super::Encoded;
 use crate::Result;
 
 /// A body is in memory as it was read, as it was decoded, and as it is sent.
@@ -181,7 +181,7 @@ impl<'a> Meter<'a> {
     }
 
     /// Has the deliveries hold the memory for as long as they live.
-    pub fn hand_over(&self, memory: Option<Reservation>, deliveries: &mut [Delivery]) {
+    pub fn hand_over(&self, memory: Option<Reservation>, deliveries: &mut [Encoded]) {
         match memory {
             None => {}
             Some(mut memory) if self.is_split => deliveries.iter_mut().for_each(|it| {

@@ -12,7 +12,7 @@ use futures_util::stream::{FuturesUnordered, StreamExt};
 use serde::{Deserialize, Serialize};
 
 use super::Shard;
-use super::bodies::decode;
+use super::delivery::decode;
 use crate::Result;
 use crate::lifecycle::Phase;
 

@@ -1,7 +1,7 @@
-//! One shard: the state that requests and the commit thread share, and how a request waits for its commit.
+//! One shard: the state that requests and the committer share, and how a request waits for its commit.
 //!
 //! A request does its parsing, hashing and filtering first, then changes the broker under a short lock, and then
-//! waits for the commit thread.
+//! waits for the committer.
 
 pub(crate) mod admission;
 mod bodies;
@@ -9,6 +9,7 @@ mod catalog;
 mod committer;
 mod compact;
 mod consume;
+mod delivery;
 mod directory;
 mod fanout;
 mod inspect;
@@ -33,13 +34,13 @@ use fanwise_account::{Account, Reservation, Sizes};
 use fanwise_broker::{Broker, ShardId};
 use fanwise_model::{Error, Id, Time};
 use fanwise_store::{Store, StoreError};
-use parking_lot::{Condvar, Mutex, MutexGuard, RwLock};
+use parking_lot::{Mutex, MutexGuard, RwLock};
 use tokio::sync::{Notify, oneshot, watch};
 
 use self::bodies::BlockCache;
-pub use self::bodies::{Delivery, Published};
 pub use self::committer::{CommitStats, Committer, Sealed};
 pub(crate) use self::consume::PEEK_BYTES;
+pub use self::delivery::{Delivery, Encoded, Published};
 use self::directory::Directory;
 pub(crate) use self::directory::check_filters;
 pub use self::directory::{candidate, compile_filter};
@@ -104,7 +105,7 @@ struct Shared {
     index: Mutex<Reservation>,
     /// Only a cluster's shards have one.
     id: Option<ShardId>,
-    wake_committer: Wakeup,
+    wake_committer: Notify,
     store: Arc<dyn Store>,
     clock: Arc<dyn Clock>,
     cache: BlockCache,
@@ -122,20 +123,6 @@ struct Shared {
     lifecycle: Lifecycle,
 }
 
-/// Wakes the committer, which is a thread or a task.
-#[derive(Default)]
-struct Wakeup {
-    thread: Condvar,
-    task: Notify,
-}
-
-impl Wakeup {
-    fn notify_one(&self) {
-        self.thread.notify_one();
-        self.task.notify_one();
-    }
-}
-
 pub(crate) struct Core {
     pub broker: Broker,
     time: SteadyTime,
@@ -146,7 +133,7 @@ pub(crate) struct Core {
     replies: Vec<Reply>,
     /// Those who wait for the commit being synced, if there is one.
     syncing: Option<Vec<Reply>>,
-    /// Set while the commit thread sleeps.
+    /// Set while the committer sleeps.
     sleeping_until: Option<Time>,
     /// The lifecycle's phase, under this lock.
     phase: Phase,
@@ -188,7 +175,7 @@ impl Core {
         self.broker.timeline().time_of_day(now)
     }
 
-    /// When the commit thread next has work. Zero means now.
+    /// When the committer next has work. Zero means now.
     pub fn next_work(&self) -> Time {
         let wakes_polls = self.broker.wakes_polls() && !self.polls.is_empty();
         if wakes_polls || self.broker.has_writes() || !self.replies.is_empty() {

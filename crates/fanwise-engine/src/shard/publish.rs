@@ -16,7 +16,7 @@ use serde::{Deserialize, Serialize};
 use super::Shard;
 use super::Unsynced;
 use super::admission::Intake;
-use super::bodies::{Origin, encode};
+use super::delivery::{Origin, encode};
 use super::directory::Directory;
 use super::fanout::Fanout;
 use crate::Result;

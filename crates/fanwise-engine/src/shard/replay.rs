@@ -4,7 +4,7 @@ use fanwise_broker::Prepared;
 use fanwise_model::{Error, Id, Ordering, Subscription};
 
 use super::admission::Intake;
-use super::bodies::Origin;
+use super::delivery::Origin;
 use super::directory::{Directory, candidate};
 use super::{Logged, Shard};
 use crate::Result;

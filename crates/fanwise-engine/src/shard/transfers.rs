@@ -9,7 +9,7 @@ use serde::{Deserialize, Serialize};
 use tokio::time::timeout;
 
 use super::Shard;
-use super::bodies::{decode, encode};
+use super::delivery::{decode, encode};
 use super::directory::Directory;
 use super::fanout::Fanout;
 use crate::Result;

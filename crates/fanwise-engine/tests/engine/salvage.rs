@@ -224,6 +224,6 @@ async fn is_refused(records: &[Record]) -> bool {
     };
     let outcome = exercise(&engine).await;
     engine.stop().await;
-    assert_ne!(engine.failure().as_deref(), Some("the commit thread ended"));
+    assert_ne!(engine.failure().as_deref(), Some("the committer ended"));
     outcome.is_err()
 }
