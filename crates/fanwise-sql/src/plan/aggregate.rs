@@ -52,14 +52,9 @@ impl Binder<'_> {
                 .fail("PARTITION BY and WHEN need LIMIT DURATION(unit, n)");
         }
         let aggregate = self.aggregate(call, expr)?;
-        let same = grouped
-            .aggregates
-            .iter()
-            .position(|known| known.kind == aggregate.kind && known.value == aggregate.value);
-        let slot = grouped.first_slot + same.unwrap_or(grouped.aggregates.len());
-        grouped
-            .aggregates
-            .extend(same.is_none().then_some(aggregate));
+        let is_same = |a: &Aggregate, b: &Aggregate| a.kind == b.kind && a.value == b.value;
+        let slot = grouped.first_slot
+            + super::position_or_push(&mut grouped.aggregates, aggregate, is_same);
         self.grouped = Some(grouped);
         Ok(Expr::leaf(Op::GroupSlot(slot), expr.span))
     }
@@ -82,20 +77,17 @@ impl Binder<'_> {
         }
         let (kind, value) = match name.as_str() {
             "COLLECT" => (Kind::Collect, self.value_or_event(expr, 0)?),
-            "TOPONE" => (
-                Kind::Top {
-                    count: 1,
-                    ranked: false,
-                    order,
-                },
-                self.value_or_event(expr, 0)?,
-            ),
-            "COLLECTTOP" => {
-                let value = self.value_or_event(expr, 1)?;
+            "TOPONE" | "COLLECTTOP" => {
+                let ranked = name == "COLLECTTOP";
+                let value = self.value_or_event(expr, usize::from(ranked))?;
+                let count = match ranked {
+                    true => self.positive(&expr.args[0])?,
+                    false => 1,
+                };
                 (
                     Kind::Top {
-                        count: self.positive(&expr.args[0])?,
-                        ranked: true,
+                        count,
+                        ranked,
                         order,
                     },
                     value,

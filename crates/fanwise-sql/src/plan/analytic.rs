@@ -6,8 +6,8 @@ use super::call::{check_arguments, unknown};
 use super::{Planner, scope::Scope};
 use crate::error::Result;
 use crate::eval::{Expr, Op};
+use crate::ops::Operator;
 use crate::ops::analytic::{Analytic, Function, Lag};
-use crate::ops::{Operator, Side};
 use crate::syntax::{self, Call, Link, Over, Select};
 use crate::value::Value;
 
@@ -90,13 +90,8 @@ impl Planner<'_> {
             let over = call.over.as_ref().unwrap_or(&no_clause);
             self.require_substream_keys(over.partition.iter(), "PARTITION BY", expr.span)?;
             let analytic = self.binder(scope).analytic(call, over, expr)?;
-            let reach = analytic.duration;
-            scope.node = self.graph.add(
-                vec![(scope.node, Side::Left)],
-                Operator::Analytic(analytic),
-                reach,
-                expr.span,
-            )?;
+            let operator = Operator::Analytic(analytic);
+            scope.node = self.graph.then(scope.node, operator, expr.span)?;
             scope.analytics.push((text.into(), scope.width));
             scope.width += 1;
         }

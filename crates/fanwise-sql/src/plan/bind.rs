@@ -16,10 +16,11 @@ pub(super) struct Binder<'a> {
     pub scope: &'a Scope,
     /// Present in the clauses that may hold aggregates.
     pub grouped: Option<Grouped>,
-    /// Present inside MATCH_RECOGNIZE.
-    pub captures: Option<Captures>,
+    /// Empty outside MATCH_RECOGNIZE.
+    pub captures: Captures,
 }
 
+#[derive(Default)]
 pub(super) struct Grouped {
     pub first_slot: usize,
     pub aggregates: Vec<Aggregate>,
@@ -36,7 +37,7 @@ impl Planner<'_> {
             graph: &mut self.graph,
             scope,
             grouped: None,
-            captures: None,
+            captures: Captures::default(),
         }
     }
 }
@@ -78,8 +79,11 @@ impl Binder<'_> {
         }
     }
 
-    pub fn bind_all(&mut self, exprs: &[syntax::Expr]) -> Result<Vec<Expr>> {
-        let mut bound = Vec::with_capacity(exprs.len());
+    pub fn bind_all<'e>(
+        &mut self,
+        exprs: impl IntoIterator<Item = &'e syntax::Expr>,
+    ) -> Result<Vec<Expr>> {
+        let mut bound = Vec::new();
         for expr in exprs {
             bound.push(self.bind(expr)?);
         }
@@ -150,20 +154,18 @@ impl Binder<'_> {
             &path[path.len() - fields.len() - 1],
             &mut self.graph.expected,
         );
-        let mut nested = fields.iter().map(|it| it.text.clone());
+        let mut names = fields.iter().map(|it| it.text.clone());
         if self.scope.has_column(column)
             && expected.mentions.len() == mention
-            && let Some(field) = nested.next()
+            && let Some(field) = names.next()
             && expected.holds_events(&column.text)
         {
             expected.mention(None, &field, span);
         }
         if let Some(mentioned) = expected.mentions.get_mut(mention) {
-            mentioned.path.extend(nested);
+            mentioned.path.extend(names);
         }
-        Ok(fields
-            .iter()
-            .fold(head, |record, name| record.field(&name.text, span)))
+        Ok(nested(head, fields, span))
     }
 
     /// A copy of the column that HAVING names, if it names one.
@@ -274,6 +276,11 @@ impl Binder<'_> {
         }
         Ok(record(parts, span))
     }
+}
+
+/// `record.a.b`, for the fields `a` and `b`.
+pub(super) fn nested(record: Expr, fields: &[Name], span: Span) -> Expr {
+    (fields.iter()).fold(record, |record, name| record.field(&name.text, span))
 }
 
 pub(super) fn record(parts: Vec<(Option<Text>, Expr)>, span: Span) -> Expr {

@@ -6,20 +6,16 @@
 
 use super::{Graph, Plan};
 use crate::eval::{Arithmetic, Expr, Function, Op, Type};
-use crate::syntax;
-use std::sync::Arc;
 
 impl Plan {
     /// The same query with that release's results. None if that release could not compile it.
     pub(crate) fn as_first_release(&self) -> Option<Plan> {
-        let query = &self.0.query;
         let graph = Graph {
-            query: query.clone(),
+            query: self.0.query.clone(),
             is_first_release: true,
             ..Graph::default()
         };
-        let planned = syntax::parse(query).and_then(|tree| super::plan(query, &tree, graph));
-        planned.ok().map(|graph| Plan(Arc::new(graph)))
+        super::plan(graph).ok()
     }
 }
 

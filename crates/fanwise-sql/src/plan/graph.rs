@@ -75,15 +75,23 @@ pub(crate) fn members(mut set: u64) -> impl Iterator<Item = usize> {
     })
 }
 
-impl Graph {
-    pub fn new(query: &str, functions: &Functions) -> Self {
-        Graph {
-            query: query.into(),
-            functions: functions.clone(),
-            ..Graph::default()
-        }
+/// How far before one of its rows the rows that shaped it can lie.
+fn reach(operator: &Operator) -> i64 {
+    match operator {
+        // A window of one tick holds a single timestamp.
+        Operator::Tumbling(_, grid) if grid.step > 1 => grid.step,
+        Operator::Hopping(_, hopping) => hopping.size,
+        Operator::Sliding(_, size) => *size,
+        // A session lasts up to twice `max`, and where it was cut depends on the one before.
+        Operator::Session(_, session) => 3 * session.max + session.timeout,
+        Operator::Join(join) => join.left.keep + join.right.keep,
+        Operator::Analytic(analytic) => analytic.duration,
+        Operator::Match(matcher) => matcher.duration,
+        _ => 0,
     }
+}
 
+impl Graph {
     /// All the text that decides the results: the query, then the scripts that it calls.
     pub fn source(&self) -> String {
         self.functions
@@ -124,19 +132,18 @@ impl Graph {
         })
     }
 
-    /// Adds an operator that keeps no history.
+    /// Adds an operator with one feed.
     pub(super) fn then(&mut self, from: usize, operator: Operator, span: Span) -> Result<usize> {
-        self.add(vec![(from, Side::Left)], operator, 0, span)
+        self.add(vec![(from, Side::Left)], operator, span)
     }
 
-    /// Adds an operator whose rows depend on those up to `reach` earlier.
     pub(super) fn add(
         &mut self,
         feeds: Vec<(usize, Side)>,
         operator: Operator,
-        reach: i64,
         span: Span,
     ) -> Result<usize> {
+        let reach = reach(&operator);
         self.uses_time |= !matches!(operator.initial_state(), State::None);
         let mut node = Node {
             operator,
@@ -173,7 +180,6 @@ impl Graph {
             _ => self.add(
                 nodes.into_iter().map(|node| (node, Side::Left)).collect(),
                 Operator::Pass,
-                0,
                 span,
             ),
         }

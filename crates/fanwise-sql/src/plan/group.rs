@@ -7,9 +7,9 @@ use super::{Planner, scope::Scope};
 use crate::error::Result;
 use crate::eval::{Expr, Op};
 use crate::limits::HOPS;
+use crate::ops::Operator;
 use crate::ops::session::Session;
 use crate::ops::window::{Grid, Grouping, Hopping};
-use crate::ops::{Operator, Side};
 use crate::syntax::{self, Kind, Select};
 use crate::value::{Value, same_name};
 
@@ -48,15 +48,10 @@ impl Planner<'_> {
             .collect();
 
         let mut binder = self.binder(scope);
-        let bound_keys = keys
-            .iter()
-            .map(|key| binder.bind(key))
-            .collect::<Result<Vec<_>>>()?;
+        let bound_keys = binder.bind_all(keys.iter().copied())?;
         binder.grouped = Some(Grouped {
             first_slot: 1 + keys.len(),
-            aggregates: Vec::new(),
-            aliases: Vec::new(),
-            aliased_bytes: 0,
+            ..Grouped::default()
         });
         let mut columns = binder.columns(&select.items)?;
         if let Some(grouped) = &mut binder.grouped {
@@ -77,11 +72,7 @@ impl Planner<'_> {
         for expr in columns.iter_mut().map(|(_, expr)| expr).chain(&mut having) {
             regroup(expr, &bound_keys, binder.text)?;
         }
-        let aggregates = binder
-            .grouped
-            .take()
-            .map(|grouped| grouped.aggregates)
-            .unwrap_or_default();
+        let aggregates = binder.grouped.take().unwrap_or_default().aggregates;
         let grouping = Grouping {
             id: Value::Null,
             keys: bound_keys,
@@ -104,10 +95,9 @@ impl Planner<'_> {
                     .help("list them in Windows(...)"));
             }
         };
-        let feed = vec![(scope.node, Side::Left)];
         let nodes = operators
             .into_iter()
-            .map(|(operator, reach)| self.graph.add(feed.clone(), operator, reach, span));
+            .map(|it| self.graph.then(scope.node, it, span));
         let nodes = nodes.collect::<Result<_>>()?;
         let mut node = self.graph.merge(nodes, span)?;
         if let Some(having) = having {
@@ -121,9 +111,9 @@ fn is_timestamp(expr: &syntax::Expr) -> bool {
     matches!(expr.kind, Kind::Op(Op::Timestamp))
 }
 
-/// A window for each distinct timestamp, and how far back its rows reach.
-fn snapshot(grouping: Grouping) -> (Operator, i64) {
-    (Operator::Tumbling(grouping, Grid { step: 1, offset: 0 }), 0)
+/// A window for each distinct timestamp.
+fn snapshot(grouping: Grouping) -> Operator {
+    Operator::Tumbling(grouping, Grid { step: 1, offset: 0 })
 }
 
 /// Points an expression at the row that a window gives.
@@ -153,30 +143,22 @@ fn regroup(expr: &mut Expr, keys: &[Expr], query: &str) -> Result {
 }
 
 impl Binder<'_> {
-    fn windows(
-        &mut self,
-        list: &syntax::Expr,
-        grouping: &Grouping,
-    ) -> Result<Vec<(Operator, i64)>> {
+    fn windows(&mut self, list: &syntax::Expr, grouping: &Grouping) -> Result<Vec<Operator>> {
         check_arguments(list, 1, usize::MAX)?;
-        let each = list.args.iter().map(|entry| match &entry.args[..] {
-            [id, window] if entry.calls("Window") => {
-                let id = self.constant(id)?;
-                self.window(
-                    window,
-                    Grouping {
-                        id,
-                        ..grouping.clone()
-                    },
-                )
+        let each = list.args.iter().map(|entry| {
+            let mut grouping = grouping.clone();
+            match &entry.args[..] {
+                [id, window] if entry.calls("Window") => {
+                    grouping.id = self.constant(id)?;
+                    self.window(window, grouping)
+                }
+                _ => self.window(entry, grouping),
             }
-            _ => self.window(entry, grouping.clone()),
         });
         each.collect()
     }
 
-    /// The operator, and how far back its rows reach.
-    fn window(&mut self, expr: &syntax::Expr, grouping: Grouping) -> Result<(Operator, i64)> {
+    fn window(&mut self, expr: &syntax::Expr, grouping: Grouping) -> Result<Operator> {
         let name = expr.call().and_then(|call| window_name(&call.name.text));
         let over = expr.call().and_then(|call| call.over.as_ref());
         let only_partitions = |over: &syntax::Over| {
@@ -195,7 +177,7 @@ impl Binder<'_> {
                     ["Duration", "Offset"],
                     "TumblingWindow(unit, size [, offset])",
                 )?;
-                Ok((Operator::Tumbling(grouping, Grid { step, offset }), step))
+                Ok(Operator::Tumbling(grouping, Grid { step, offset }))
             }
             Some("HoppingWindow") => {
                 let form = "HoppingWindow(unit, size, hop [, offset])";
@@ -207,20 +189,12 @@ impl Binder<'_> {
                         .problem(format!("each event would fall in more than {HOPS} windows"))
                         .help("use a longer hop"));
                 }
-                Ok((
-                    Operator::Hopping(
-                        grouping,
-                        Hopping {
-                            size,
-                            grid: Grid { step, offset },
-                        },
-                    ),
-                    size,
-                ))
+                let grid = Grid { step, offset };
+                Ok(Operator::Hopping(grouping, Hopping { size, grid }))
             }
             Some("SlidingWindow") => {
                 let [size] = self.lengths(expr, ["Duration"], "SlidingWindow(unit, size)")?;
-                Ok((Operator::Sliding(grouping, size), size))
+                Ok(Operator::Sliding(grouping, size))
             }
             Some("SessionWindow") => {
                 let [timeout, max] = self.lengths(
@@ -228,19 +202,13 @@ impl Binder<'_> {
                     ["Timeout", "MaxDuration"],
                     "SessionWindow(unit, timeout, max)",
                 )?;
-                let partition = self.bind_all(over.map_or(&[], |over| &over.partition))?;
-                // A session lasts up to twice `max`, and where it was cut depends on the one before.
-                Ok((
-                    Operator::Session(
-                        grouping,
-                        Session {
-                            timeout,
-                            max,
-                            partition,
-                        },
-                    ),
-                    3 * max + timeout,
-                ))
+                let partition = self.bind_all(over.iter().flat_map(|over| &over.partition))?;
+                let session = Session {
+                    timeout,
+                    max,
+                    partition,
+                };
+                Ok(Operator::Session(grouping, session))
             }
             _ => expr
                 .span

@@ -2,7 +2,7 @@
 
 use super::analytic::Pending;
 use super::scope::{Relation, Scope, Shape};
-use super::{Layout, Planner};
+use super::{Layout, Planner, position_or_push};
 use crate::error::{Problem, Result, Span};
 use crate::eval::{Comparison, Expr, Op};
 use crate::ops::expand::Lookup;
@@ -143,9 +143,7 @@ impl Planner<'_> {
             on,
             outer,
         });
-        scope.node = self
-            .graph
-            .add(feeds, join, left_keep + right_keep, name.span)?;
+        scope.node = self.graph.add(feeds, join, name.span)?;
         Ok(())
     }
 
@@ -195,14 +193,9 @@ impl Planner<'_> {
         span: Span,
         outer: bool,
     ) -> Result {
-        let references = &mut self.graph.references;
-        let reference = references
-            .iter()
-            .position(|known| source.name.is(&known.name))
-            .unwrap_or_else(|| {
-                references.push(Layout::new(&source.name.text, Vec::new()));
-                references.len() - 1
-            });
+        let new = Layout::new(&source.name.text, Vec::new());
+        let is_same = |known: &Layout, _: &Layout| source.name.is(&known.name);
+        let reference = position_or_push(&mut self.graph.references, new, is_same);
         let right = self.scope_of(
             source,
             Relation::new(scope.node, Shape::Reference(reference)),
@@ -238,11 +231,7 @@ impl Planner<'_> {
         conditions: &[&syntax::Expr],
         span: Span,
     ) -> Result<Expr> {
-        let mut binder = self.binder(scope);
-        let args = conditions
-            .iter()
-            .map(|condition| binder.bind(condition))
-            .collect::<Result<_>>()?;
+        let args = self.binder(scope).bind_all(conditions.iter().copied())?;
         Ok(Expr {
             op: Op::And,
             args,

@@ -148,16 +148,19 @@ pub fn compile_partitioned(
     inputs: Vec<Text>,
 ) -> Result<Plan, CompileError> {
     let query = query.strip_prefix('\u{feff}').unwrap_or(query);
-    let mut graph = Graph::new(query, functions);
-    graph.partitioned = inputs;
-    let graph = syntax::parse(query).and_then(|tree| plan(query, &tree, graph));
-    graph
-        .map(|graph| Plan(Arc::new(graph)))
-        .map_err(|problem| problem.into_compile_error(query))
+    let graph = Graph {
+        query: query.into(),
+        functions: functions.clone(),
+        partitioned: inputs,
+        ..Graph::default()
+    };
+    plan(graph).map_err(|problem| problem.into_compile_error(query))
 }
 
 /// Plans twice. The first pass finds which fields each input must supply; only then are the widths of rows known.
-fn plan(text: &str, query: &Query, graph: Graph) -> Result<Graph> {
+fn plan(graph: Graph) -> Result<Plan> {
+    let text = &graph.query.clone();
+    let query = &syntax::parse(text)?;
     let mut planner = Planner {
         text,
         tables: &query.tables,
@@ -171,7 +174,7 @@ fn plan(text: &str, query: &Query, graph: Graph) -> Result<Graph> {
     (planner.steps, planner.is_first_pass) = (Vec::new(), false);
     planner.query(query)?;
     planner.graph.divide_into_pipelines();
-    Ok(planner.graph)
+    Ok(Plan(Arc::new(planner.graph)))
 }
 
 struct Planner<'q> {
@@ -208,6 +211,15 @@ impl Planner<'_> {
             .try_for_each(|(name, columns)| self.declare(name, columns))?;
         self.check_substreams()
     }
+}
+
+/// The position of the item that is the same as `new`, which is added if there is none.
+fn position_or_push<T>(items: &mut Vec<T>, new: T, is_same: impl Fn(&T, &T) -> bool) -> usize {
+    let known = items.iter().position(|it| is_same(it, &new));
+    known.unwrap_or_else(|| {
+        items.push(new);
+        items.len() - 1
+    })
 }
 
 /// The fields of an event that a query reads.

@@ -1,14 +1,14 @@
 //! Plans MATCH_RECOGNIZE: the pattern becomes a position automaton, and each `Var.field` a capture.
 
-use super::Planner;
-use super::bind::Binder;
+use super::bind::{Binder, nested};
 use super::call::check_arguments;
 use super::scope::{Scope, Shape};
+use super::{Planner, position_or_push};
 use crate::error::{Result, Span};
 use crate::eval::{Expr, Op};
 use crate::limits::PATTERN_POSITIONS;
+use crate::ops::Operator;
 use crate::ops::pattern::{Capture, Matcher, Pick, Position, Variable};
-use crate::ops::{Operator, Side};
 use crate::syntax::{self, Call, Match, Name, Pattern};
 use crate::value::{Text, same_name};
 
@@ -19,6 +19,7 @@ const PICKS: [(&str, Pick); 4] = [
     ("Max", Pick::Max),
 ];
 
+#[derive(Default)]
 pub(super) struct Captures {
     /// In order of first mention in the pattern.
     variables: Vec<Text>,
@@ -58,37 +59,32 @@ impl Planner<'_> {
                 condition: None,
             })
             .collect();
-        let mut captures = Captures {
-            variables: names,
-            defining: None,
-            list: Vec::new(),
-        };
+        binder.captures.variables = names;
         for (name, condition) in &clause.defines {
-            let Some(variable) = captures.variable(name) else {
+            let Some(variable) = binder.captures.variable(name) else {
                 let problem = name
                     .span
                     .problem(format!("{} is not in the PATTERN", name.text));
                 return Err(
-                    problem.suggest(&name.text, captures.variables.iter().map(Text::as_str))
+                    problem.suggest(&name.text, variables.iter().map(|it| it.name.as_str()))
                 );
             };
-            captures.defining = Some(variable);
-            let bound = binder.with_captures(&mut captures, |binder| binder.bind(condition))?;
+            binder.captures.defining = Some(variable);
+            let bound = binder.bind(condition)?;
             if variables[variable].condition.replace(bound).is_some() {
                 return name.span.fail(format!("{} is defined twice", name.text));
             }
         }
-        let tested = captures.list.len();
-        captures.defining = None;
-        let columns =
-            binder.with_captures(&mut captures, |binder| binder.columns(&clause.measures))?;
+        let tested = binder.captures.list.len();
+        binder.captures.defining = None;
+        let columns = binder.columns(&clause.measures)?;
         let (names, measures): (Vec<_>, Vec<_>) = columns.into_iter().unzip();
         let names: Vec<_> = names
             .into_iter()
             .collect::<Option<_>>()
             .ok_or_else(|| clause.span.problem("MEASURES cannot have *"))?;
 
-        let (first, captures, span) = (whole.first, captures.list, clause.span);
+        let (first, captures, span) = (whole.first, binder.captures.list, clause.span);
         let matcher = Matcher {
             duration,
             partition,
@@ -101,12 +97,9 @@ impl Planner<'_> {
             measures,
             span,
         };
-        let node = self.graph.add(
-            vec![(scope.node, Side::Left)],
-            Operator::Match(matcher),
-            duration,
-            span,
-        )?;
+        let node = self
+            .graph
+            .then(scope.node, Operator::Match(matcher), span)?;
         self.note_substream_aliases(&clause.measures);
         let width = names.len();
         Ok(Scope::new(
@@ -126,50 +119,24 @@ impl Captures {
 }
 
 impl Binder<'_> {
-    fn with_captures<T>(
-        &mut self,
-        captures: &mut Captures,
-        bind: impl FnOnce(&mut Self) -> Result<T>,
-    ) -> Result<T> {
-        let empty = Captures {
-            variables: Vec::new(),
-            defining: None,
-            list: Vec::new(),
-        };
-        self.captures = Some(std::mem::replace(captures, empty));
-        let bound = bind(self);
-        if let Some(used) = self.captures.take() {
-            *captures = used;
-        }
-        bound
-    }
-
     /// A bare `Var.field`: the row under test in Var's own condition, and Var's last row elsewhere.
     pub fn captured_path(&mut self, path: &[Name], span: Span) -> Result<Option<Expr>> {
         let Some((variable, value)) = self.variable_field(path, span)? else {
             return Ok(None);
         };
-        Ok(Some(
-            match self
-                .captures
-                .as_ref()
-                .is_some_and(|captures| captures.defining == Some(variable))
-            {
-                true => value,
-                false => self.capture(
-                    Capture::Value {
-                        variable,
-                        pick: Pick::Last,
-                        value,
-                    },
-                    span,
-                ),
-            },
-        ))
+        if self.captures.defining == Some(variable) {
+            return Ok(Some(value));
+        }
+        let last = Capture::Value {
+            variable,
+            pick: Pick::Last,
+            value,
+        };
+        Ok(Some(self.capture(last, span)))
     }
 
     pub fn captured_call(&mut self, call: &Call, expr: &syntax::Expr) -> Result<Option<Expr>> {
-        if self.captures.is_none() {
+        if self.captures.variables.is_empty() {
             return Ok(None);
         }
         if call.name.is("Classifier") {
@@ -196,38 +163,23 @@ impl Binder<'_> {
     }
 
     fn variable_field(&mut self, path: &[Name], span: Span) -> Result<Option<(usize, Expr)>> {
-        let (Some(captures), [head, column, fields @ ..]) = (&self.captures, path) else {
+        let [head, column, fields @ ..] = path else {
             return Ok(None);
         };
-        let Some(variable) = captures.variable(head) else {
+        let Some(variable) = self.captures.variable(head) else {
             return Ok(None);
         };
-        if captures
-            .defining
-            .is_some_and(|defining| variable > defining)
-        {
+        if self.captures.defining.is_some_and(|it| variable > it) {
             return head.span.fail(
                 "a condition may use only its own variable and those before it in the PATTERN",
             );
         }
         let value = self.unqualified(column, span)?;
-        Ok(Some((
-            variable,
-            fields
-                .iter()
-                .fold(value, |record, name| record.field(&name.text, span)),
-        )))
+        Ok(Some((variable, nested(value, fields, span))))
     }
 
     fn capture(&mut self, capture: Capture, span: Span) -> Expr {
-        let index = self.captures.as_mut().map_or(0, |Captures { list, .. }| {
-            list.iter()
-                .position(|known| *known == capture)
-                .unwrap_or_else(|| {
-                    list.push(capture);
-                    list.len() - 1
-                })
-        });
+        let index = position_or_push(&mut self.captures.list, capture, Capture::eq);
         Expr::leaf(Op::Slot(self.scope.width + index), span)
     }
 }
@@ -296,14 +248,7 @@ impl Automaton {
                 "written out, the pattern has more than {PATTERN_POSITIONS} variables"
             ));
         }
-        let variable = self
-            .variables
-            .iter()
-            .position(|known| same_name(known, name))
-            .unwrap_or(self.variables.len());
-        if variable == self.variables.len() {
-            self.variables.push(name.into());
-        }
+        let variable = position_or_push(&mut self.variables, name.into(), |a, b| same_name(a, b));
         self.positions.push(Position {
             variable,
             follow: Vec::new(),

@@ -250,15 +250,10 @@ impl Planner<'_> {
                 .fail("APPLY takes GetArrayElements(array) or GetRecordProperties(record)");
         }
         check_arguments(call, 1, 1)?;
+        let (mut binder, arg) = (self.binder(scope), &call.args[0]);
         let (subject, names) = match over_record {
-            true => (
-                self.binder(scope).bind_record(&call.args[0])?,
-                ["PropertyName", "PropertyValue"],
-            ),
-            false => (
-                self.binder(scope).bind(&call.args[0])?,
-                ["ArrayIndex", "ArrayValue"],
-            ),
+            true => (binder.bind_record(arg)?, ["PropertyName", "PropertyValue"]),
+            false => (binder.bind(arg)?, ["ArrayIndex", "ArrayValue"]),
         };
         scope.node = self.graph.then(
             scope.node,
