@@ -82,13 +82,6 @@ impl Address {
     }
 }
 
-/// The host, without the brackets of an IPv6 address.
-pub(crate) fn host_of(url: &url::Url) -> Option<String> {
-    let host = url.host_str()?.trim_matches(['[', ']']);
-    // A percent-encoded host is how PostgreSQL URLs name a socket file.
-    (!host.is_empty() && !host.contains('%')).then(|| host.to_owned())
-}
-
 #[cfg(test)]
 mod tests {
     use super::*;

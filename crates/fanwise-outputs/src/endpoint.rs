@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use fanwise_postgres::is_loopback;
 
-use crate::address::{CONNECT_TIMEOUT, host_of};
+use crate::address::CONNECT_TIMEOUT;
 use crate::{Access, Error, Reach};
 
 /// Shorter than the time after which services end an idle connection.
@@ -45,16 +45,18 @@ impl Endpoint {
     pub fn check(&self, settings: &ConnectionString, access: &Access) -> Result<(), String> {
         let (host, port) = (self.host(), self.0.port_or_known_default().unwrap_or(443));
         if self.0.scheme() == "http"
-            && !is_loopback(&host)
+            && !is_loopback(host)
             && settings.get("sslmode").as_deref() != Some("disable")
         {
             return Err("a host other than loopback needs https://, unless the connection string has sslmode=disable".into());
         }
-        access.check(Reach::Host { name: &host, port })
+        access.check(Reach::Host { name: host, port })
     }
 
-    fn host(&self) -> String {
-        host_of(&self.0).unwrap_or_default()
+    /// Without the brackets of an IPv6 address.
+    fn host(&self) -> &str {
+        let host = self.0.host_str().unwrap_or_default();
+        host.trim_matches(['[', ']'])
     }
 
     /// With no slash at its end.
@@ -74,7 +76,7 @@ impl Endpoint {
             .connect_timeout(CONNECT_TIMEOUT)
             .pool_idle_timeout(IDLE_TIME)
             .tls_built_in_root_certs(self.0.scheme() == "https");
-        if is_loopback(&self.host()) {
+        if is_loopback(self.host()) {
             http = http.no_proxy();
         }
         http.build().map_err(|it| Error::caused_by(&it))

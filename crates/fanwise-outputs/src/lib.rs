@@ -14,11 +14,12 @@ mod sql;
 mod target;
 
 pub use access::{Access, AllowLists, Reach};
+pub use azure::Azure;
 pub use fanwise_formats::Format;
 pub use files::Folder;
 pub use isolation::{abort_on_other_panics, as_driver};
 pub use snapshot::{Pause, Snapshot, list_files};
-pub use sql::{Select, SelectFrom};
+pub use sql::{Select, SelectFrom, Server};
 pub use target::{Database, OnConflict, TableSettings, Target, Url};
 
 use std::time::Duration;

@@ -80,16 +80,11 @@ impl Snapshot {
 
     pub fn copy_to(self, path: &Path) -> io::Result<()> {
         let copy = || Backup::new(&self.reader, &mut Connection::open(path)?)?.step(-1);
+        let name = self.name.display();
         match copy() {
             Ok(StepResult::Done) => Ok(()),
-            Ok(_) => Err(io::Error::other(format!(
-                "{} is locked",
-                self.name.display()
-            ))),
-            Err(error) => Err(io::Error::other(format!(
-                "{}: {error}",
-                self.name.display()
-            ))),
+            Ok(_) => Err(io::Error::other(format!("{name} is locked"))),
+            Err(error) => Err(io::Error::other(format!("{name}: {error}"))),
         }
     }
 }

@@ -1,42 +1,27 @@
 //! Where an output writes, as a job's definition says it.
 
-use std::path::PathBuf;
 use std::sync::Arc;
 use std::time::Duration;
 
 use fanwise_sql::same_name;
 
 use crate::address::Address;
-use crate::azure::{Account, Cosmos, Service, Table};
+use crate::azure::{Account, Azure, AzureOutput};
 use crate::files::{Bucket, FilesOutput, Prefix};
 use crate::isolation::Isolated;
-use crate::sql::{Server, SqlOutput, TableName, check_name};
+use crate::sql::{Server, SqlOutput, check_name};
 use crate::{Access, Folder, Format, Origin, Output, Reach};
 
 #[derive(Clone, Debug, PartialEq)]
 pub enum Target {
-    Sqlite {
-        path: PathBuf,
-        table: String,
-        settings: TableSettings,
-    },
     Sql {
-        database: Database,
-        url: Url,
+        server: Server,
         table: String,
         settings: TableSettings,
     },
-    Cosmos {
+    Azure {
         url: Url,
-        database: String,
-        container: String,
-        id: Option<String>,
-    },
-    /// `keys` names the columns of the partition key and the row key.
-    AzureTable {
-        url: Url,
-        table: String,
-        keys: Option<(String, String)>,
+        place: Azure,
     },
     /// `every` is the longest that a row waits for its file.
     Files {
@@ -119,43 +104,23 @@ impl Target {
     /// Checks all that can be checked without the server's environment or a connection.
     pub fn check(&self, access: &Access) -> Result<(), String> {
         match self {
-            Self::Sqlite {
-                path,
-                table,
-                settings,
-            } => {
-                settings.check()?;
-                TableName::plain(table).check()?;
-                access.check(Reach::OutputFile(path))
-            }
             Self::Sql {
-                database,
-                url,
+                server,
                 table,
                 settings,
             } => {
                 settings.check()?;
-                TableName::qualified(table).check()?;
-                url.check(access, |url| {
-                    Ok(Address::parse(*database, url, access)?
-                        .url
-                        .password
-                        .is_some())
-                })
+                server.table_name(table).check()?;
+                match server {
+                    Server::File(path) => access.check(Reach::OutputFile(path)),
+                    Server::Remote(database, url) => url.check(access, |url| {
+                        let address = Address::parse(*database, url, access)?;
+                        Ok(address.url.password.is_some())
+                    }),
+                }
             }
-            Self::Cosmos {
-                url,
-                database,
-                container,
-                ..
-            } => {
-                Cosmos::check_names(database, container)?;
-                check_azure_url(url, access)
-            }
-            Self::AzureTable { url, table, .. } => {
-                Table::check_name(table)?;
-                check_azure_url(url, access)
-            }
+            // A connection string always holds a key.
+            Self::Azure { url, place } => place.check_names().and(url.check(access, |_| Ok(true))),
             Self::Files { folder, .. } => check_folder(folder, access),
         }
     }
@@ -163,15 +128,14 @@ impl Target {
     /// Checks that the server's environment holds a usable URL.
     pub fn check_environment(&self, access: &Access) -> Result<(), String> {
         match self {
-            Self::Sqlite { .. } => Ok(()),
-            Self::Sql { database, url, .. } => {
-                Address::parse(*database, &url.resolve(access)?, access).map(drop)
-            }
-            Self::Cosmos { url, .. } => {
-                Account::parse(Service::Cosmos, &url.resolve(access)?, access).map(drop)
-            }
-            Self::AzureTable { url, .. } => {
-                Account::parse(Service::Table, &url.resolve(access)?, access).map(drop)
+            Self::Sql { server, .. } => match server {
+                Server::File(_) => Ok(()),
+                Server::Remote(database, url) => {
+                    Address::parse(*database, &url.resolve(access)?, access).map(drop)
+                }
+            },
+            Self::Azure { url, place } => {
+                Account::parse(place.service(), &url.resolve(access)?, access).map(drop)
             }
             Self::Files { folder, .. } => match folder {
                 Folder::Local(_) => Ok(()),
@@ -185,38 +149,15 @@ impl Target {
     /// Makes the output, without connecting yet.
     pub fn open(&self, origin: Origin, access: Arc<Access>) -> Box<dyn Output> {
         Box::new(Isolated(match self.clone() {
-            Self::Sqlite {
-                path,
-                table,
-                settings,
-            } => Box::new(SqlOutput::new(
-                Server::File(path),
-                TableName::plain(&table),
-                settings,
-                origin,
-                access,
-            )),
             Self::Sql {
-                database,
-                url,
+                server,
                 table,
                 settings,
-            } => Box::new(SqlOutput::new(
-                Server::Remote(database, url),
-                TableName::qualified(&table),
-                settings,
-                origin,
-                access,
-            )),
-            Self::Cosmos {
-                url,
-                database,
-                container,
-                id,
-            } => Box::new(Cosmos::new(url, &database, &container, id, origin, access)),
-            Self::AzureTable { url, table, keys } => {
-                Box::new(Table::new(url, table, keys, origin, access))
+            } => {
+                let name = server.table_name(&table);
+                Box::new(SqlOutput::new(server, name, settings, origin, access))
             }
+            Self::Azure { url, place } => Box::new(AzureOutput::new(url, place, origin, access)),
             Self::Files {
                 folder,
                 format,
@@ -236,13 +177,6 @@ fn check_folder(folder: &Folder, access: &Access) -> Result<(), String> {
             }
             check_variable(credentials, access)
         }
-    }
-}
-
-fn check_azure_url(url: &Url, access: &Access) -> Result<(), String> {
-    match url {
-        Url::Plain(_) => Err(SECRET_IN_FILE.into()),
-        Url::Variable(name) => check_variable(name, access),
     }
 }
 

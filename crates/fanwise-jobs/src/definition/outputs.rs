@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use fanwise_outputs::{Database, Folder, Format, OnConflict, TableSettings, Target};
+use fanwise_outputs::{Azure, Database, Folder, Format, OnConflict, Server, TableSettings, Target};
 use fanwise_sql::{Plan, same_name};
 
 use super::Stream;
@@ -187,23 +187,21 @@ pub(super) fn output(section: Section) -> Result<Output, Problem> {
     section.require("kind")?;
     let kind = section.choice("kind", &KINDS)?;
     let allow = |own: &[&str]| section.allow(&[&["kind"], own, &["on_error"]].concat());
-    let sql = |database| {
-        allow(&[&["url", "url_env"], &TABLE_KEYS[..]].concat())?;
+    let table_on = |server| {
         Ok::<_, Problem>(Destination::Database(Target::Sql {
-            database,
-            url: section.url()?,
+            server,
             table: section.require("table")?,
             settings: table_settings(&section)?,
         }))
     };
+    let sql = |database| {
+        allow(&[&["url", "url_env"], &TABLE_KEYS[..]].concat())?;
+        table_on(Server::Remote(database, section.url()?))
+    };
     let destination = match kind {
         "sqlite" => {
             allow(&[&["path"], &TABLE_KEYS[..]].concat())?;
-            Destination::Database(Target::Sqlite {
-                path: section.require("path")?.into(),
-                table: section.require("table")?,
-                settings: table_settings(&section)?,
-            })
+            table_on(Server::File(section.require("path")?.into()))?
         }
         "postgres" => sql(Database::Postgres)?,
         "mysql" => sql(Database::Mysql)?,
@@ -212,12 +210,13 @@ pub(super) fn output(section: Section) -> Result<Output, Problem> {
             allow(&["url", "url_env", "database", "container", "id", "key"])?;
             let (database, container) =
                 (section.require("database")?, section.require("container")?);
-            Destination::Database(Target::Cosmos {
-                url: section.url()?,
+            let (url, id) = (section.url()?, id_column(&section)?);
+            let place = Azure::Cosmos {
                 database,
                 container,
-                id: id_column(&section)?,
-            })
+                id,
+            };
+            Destination::Database(Target::Azure { url, place })
         }
         "azure-table" => {
             allow(&["url", "url_env", "table", "partition_key", "row_key"])?;
@@ -228,11 +227,9 @@ pub(super) fn output(section: Section) -> Result<Output, Problem> {
                 )),
                 None => None,
             };
-            Destination::Database(Target::AzureTable {
-                url: section.url()?,
-                table: section.require("table")?,
-                keys,
-            })
+            let (url, name) = (section.url()?, section.require("table")?);
+            let place = Azure::Table { name, keys };
+            Destination::Database(Target::Azure { url, place })
         }
         "files" => {
             allow(&[

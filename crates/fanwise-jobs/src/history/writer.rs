@@ -51,11 +51,9 @@ impl Writer {
         };
         // A count is kept beside its destination, so another table or format there needs one of its own.
         let (place, keeps_count) = match target {
-            Target::Sqlite { table, .. } | Target::Sql { table, .. } => (table.clone(), true),
+            Target::Sql { table, .. } => (table.clone(), true),
             Target::Files { format, .. } => (format.extension().into(), true),
-            Target::Cosmos { .. } | Target::AzureTable { .. } => {
-                (output.value.fingerprint.to_string(), false)
-            }
+            Target::Azure { .. } => (output.value.fingerprint.to_string(), false),
         };
         let name = output.key();
         let run = format!(

@@ -213,7 +213,7 @@ impl World {
             let mut options = Options::new(Access::new("outputs".into()), "arn:".into());
             let shared = database.clone();
             options.connector = Box::new(move |target, origin, _| {
-                let Target::Sqlite { table, .. } = target else {
+                let Target::Sql { table, .. } = target else {
                     panic!("tests write to SQLite")
                 };
                 Box::new(Table {

@@ -1,15 +1,15 @@
 //! Cosmos DB's NoSQL API: one write for each row.
 
 use std::fmt::Write;
-use std::sync::Arc;
 
 use async_trait::async_trait;
 use fanwise_sql::{same_name, write_json_string};
 use reqwest::{Method, RequestBuilder, StatusCode};
 
-use super::overwrite::{Expect, Interruption, Item, Keyed, Latest};
-use super::{Account, Client, Reply, Service, check_key, date_header, derived_key, encode};
-use crate::{Access, Error, Origin, Output, Progress, Row, Url, Written, fitting};
+use super::output::Collection;
+use super::overwrite::{Expect, Item, Keyed};
+use super::{Account, Client, Reply, check_key, date_header, derived_key, encode};
+use crate::{Error, Origin, Row, fitting};
 
 /// The first that knows hierarchical partition keys.
 const API_VERSION: &str = "2020-07-15";
@@ -20,17 +20,7 @@ const DOCUMENT_BYTES_MAX: usize = 2_000_000;
 const ID_BYTES_MAX: usize = 1023;
 const PARTITION_KEY_BYTES_MAX: usize = 2048;
 
-pub(crate) struct Cosmos {
-    url: Url,
-    names: [String; 2],
-    id_column: Option<String>,
-    origin: Origin,
-    access: Arc<Access>,
-    container: Option<Arc<Container>>,
-    interruption: Interruption,
-}
-
-struct Container {
+pub(super) struct Container {
     client: Client,
     /// As signatures spell it.
     link: String,
@@ -38,48 +28,35 @@ struct Container {
     path: String,
     /// More than one for a hierarchical key.
     partition_columns: Vec<String>,
+    id_column: Option<String>,
+    is_fenced: bool,
 }
 
-impl Cosmos {
-    pub fn check_names(database: &str, container: &str) -> Result<(), String> {
-        for (what, name) in [("database", database), ("container", container)] {
-            if name.trim_matches('.').is_empty() {
-                return Err(format!("{what} needs a name"));
-            }
-            check_key(what, name, name.len() > 255).map_err(|error| error.to_string())?;
+pub(super) fn check_names(database: &str, container: &str) -> Result<(), String> {
+    for (what, name) in [("database", database), ("container", container)] {
+        if name.trim_matches('.').is_empty() {
+            return Err(format!("{what} needs a name"));
         }
-        Ok(())
+        check_key(what, name, name.len() > 255).map_err(|error| error.to_string())?;
     }
+    Ok(())
+}
 
-    pub fn new(
-        url: Url,
+impl Container {
+    pub async fn open(
+        client: Client,
         database: &str,
-        container: &str,
-        id: Option<String>,
-        origin: Origin,
-        access: Arc<Access>,
-    ) -> Self {
-        Self {
-            url,
-            names: [database.into(), container.into()],
-            id_column: id,
-            origin,
-            access,
-            container: None,
-            interruption: Interruption::default(),
-        }
-    }
-
-    async fn container(&mut self) -> Result<Arc<Container>, Error> {
-        if let Some(container) = &self.container {
-            return Ok(container.clone());
-        }
-        let [database, name] = &self.names;
-        let mut container = Container {
-            client: Client::new(Service::Cosmos, &self.url, &self.access)?,
+        name: &str,
+        id_column: Option<String>,
+        is_fenced: bool,
+    ) -> Result<Self, Error> {
+        let mut container = Self {
+            client,
             link: format!("dbs/{database}/colls/{name}"),
             path: format!("dbs/{}/colls/{}", encode(database), encode(name)),
             partition_columns: Vec::new(),
+            id_column,
+            is_fenced,
         };
         let reply =
             Reply::to(container.request(Method::GET, "colls", &container.link, &container.path))
@@ -109,27 +86,27 @@ impl Cosmos {
                 .partition_columns
                 .push(column.trim_matches('"').into());
         }
-        Ok(self.container.insert(Arc::new(container)).clone())
+        Ok(container)
     }
 
     /// Its partition is the header that names it.
-    fn document(&self, partition_columns: &[String], row: &Row) -> Result<Item, Error> {
+    fn document(&self, origin: &Origin, row: &Row) -> Result<Item, Error> {
         let id = match &self.id_column {
             Some(column) => row.key(column)?,
-            None => derived_key(&self.origin, row),
+            None => derived_key(origin, row),
         };
         if id.is_empty() {
             return Err(Error::Unfit("the id is empty".into()));
         }
         // A URL cannot name such a document, and a fenced write must read it.
-        if self.access.fence().is_some() && [".", ".."].contains(&&*id) {
+        if self.is_fenced && [".", ".."].contains(&&*id) {
             return Err(Error::Unfit(format!(
                 "in a cluster, the id cannot be {id:?}"
             )));
         }
         check_key("the id", &id, id.len() > ID_BYTES_MAX)?;
         let mut partition = Vec::new();
-        for column in partition_columns {
+        for column in &self.partition_columns {
             let key = if column == "id" {
                 id.clone()
             } else {
@@ -161,7 +138,7 @@ impl Cosmos {
             json.push(b',');
             write_json_string(&name, &mut json);
             json.push(b':');
-            match partition_columns.iter().position(|it| *it == name) {
+            match self.partition_columns.iter().position(|it| *it == name) {
                 Some(at) => write_json_string(&partition[at], &mut json),
                 None => value.write_json(&mut json),
             }
@@ -275,37 +252,22 @@ impl Keyed for Container {
     }
 }
 
-#[async_trait]
-impl Output for Cosmos {
-    async fn progress(&mut self) -> Result<Option<Progress>, Error> {
-        self.container().await.map(|_| None)
-    }
-
-    async fn write(&mut self, from: Progress, rows: &[Row]) -> Result<Written, Error> {
-        self.interruption.report()?;
-        let container = self.container().await?;
+impl Collection for Container {
+    fn items(&self, origin: &Origin, rows: &[Row]) -> Result<Vec<Item>, Error> {
         let rows = &rows[..rows.len().min(BATCH_ROWS_MAX)];
-        let documents = fitting(rows, |row| self.document(&container.partition_columns, row))?;
-        let documents = Latest::of(documents);
-        let sets = (0..documents.items.len()).map(|at| vec![at]).collect();
-        let outcome = documents
-            .overwrite(&*container, sets, self.access.fence())
-            .await;
-        self.interruption.settle(from, outcome)
+        fitting(rows, |row| self.document(origin, row))
     }
 
-    async fn skip(&mut self, _: Progress, _: Progress) -> Result<(), Error> {
-        Ok(())
-    }
-
-    fn close(&mut self) {
-        self.container = None;
+    fn requests(&self, documents: &[Item]) -> Vec<Vec<usize>> {
+        (0..documents.len()).map(|at| vec![at]).collect()
     }
 }
 
 #[cfg(test)]
 mod tests {
     use super::*;
+    use crate::Access;
+    use crate::azure::Service;
 
     #[test]
     fn an_upsert_is_signed_as_the_service_expects() {

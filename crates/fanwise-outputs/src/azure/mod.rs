@@ -1,11 +1,11 @@
 //! Cosmos DB and Azure Table over REST. Both overwrite by key, so they keep no count of rows.
 
 mod cosmos;
+mod output;
 mod overwrite;
 mod table;
 
-pub(crate) use cosmos::Cosmos;
-pub(crate) use table::Table;
+pub(crate) use output::AzureOutput;
 
 use std::time::Duration;
 
@@ -26,6 +26,41 @@ const REPLY_BYTES_MAX: usize = 1 << 20;
 pub(crate) enum Service {
     Cosmos,
     Table,
+}
+
+/// A place in an account of Cosmos DB or Azure Storage.
+#[derive(Clone, Debug, PartialEq)]
+pub enum Azure {
+    Cosmos {
+        database: String,
+        container: String,
+        id: Option<String>,
+    },
+    /// `keys` names the columns of the partition key and the row key.
+    Table {
+        name: String,
+        keys: Option<(String, String)>,
+    },
+}
+
+impl Azure {
+    pub(crate) fn service(&self) -> Service {
+        match self {
+            Self::Cosmos { .. } => Service::Cosmos,
+            Self::Table { .. } => Service::Table,
+        }
+    }
+
+    pub(crate) fn check_names(&self) -> Result<(), String> {
+        match self {
+            Self::Cosmos {
+                database,
+                container,
+                ..
+            } => cosmos::check_names(database, container),
+            Self::Table { name, .. } => table::check_name(name),
+        }
+    }
 }
 
 /// What a connection string says.

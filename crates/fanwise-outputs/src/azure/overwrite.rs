@@ -10,7 +10,7 @@ use async_trait::async_trait;
 use futures_util::StreamExt;
 use futures_util::stream::FuturesUnordered;
 
-use crate::{Error, Fence, Progress, Written};
+use crate::{Error, Fence};
 
 const REQUESTS_AT_ONCE: usize = 16;
 
@@ -81,31 +81,6 @@ impl Latest {
         let unwritten: BTreeSet<_> = unwritten.flat_map(|(set, _)| set).collect();
         let rows = self.of_rows.iter().take_while(|at| !unwritten.contains(at));
         (rows.count(), outcome.err())
-    }
-}
-
-/// An error that stopped a write after its first rows. It is the next write's answer, so that the caller learns of
-/// both: it waits as the service asked, and then goes on from the row that was refused.
-#[derive(Default)]
-pub(super) struct Interruption(Option<Error>);
-
-impl Interruption {
-    pub fn report(&mut self) -> Result<(), Error> {
-        self.0.take().map_or(Ok(()), Err)
-    }
-
-    pub fn settle(
-        &mut self,
-        from: Progress,
-        (rows, error): (usize, Option<Error>),
-    ) -> Result<Written, Error> {
-        match error {
-            Some(error) if rows == 0 => return Err(error),
-            // The row that does not fit will show again, and need not be the next one.
-            Some(Error::Unfit(_)) => {}
-            error => self.0 = error,
-        }
-        Ok(Written::Committed(from.after(rows)))
     }
 }
 

@@ -1,16 +1,16 @@
 //! Azure Table: whole entities, in batches of one partition each.
 
 use std::collections::BTreeMap;
-use std::sync::Arc;
 
 use async_trait::async_trait;
 use fanwise_sql::{Value, same_name};
 use reqwest::{Method, RequestBuilder, StatusCode};
 use serde_json::json;
 
-use super::overwrite::{Expect, Interruption, Item, Keyed, Latest};
-use super::{Client, Reply, Service, check_key, date_header, derived_key, encode};
-use crate::{Access, Error, Origin, Output, Progress, Row, Url, Written, digits, fitting};
+use super::output::Collection;
+use super::overwrite::{Expect, Item, Keyed};
+use super::{Client, Reply, check_key, date_header, derived_key, encode};
+use crate::{Error, Origin, Row, digits, fitting};
 
 const BATCH_ROWS_MAX: usize = 1000;
 const REQUEST_ENTITIES_MAX: usize = 100;
@@ -23,77 +23,41 @@ const KEY_UNITS_MAX: usize = 512;
 const STRING_UNITS_MAX: usize = 32 << 10;
 const SYSTEM_KEYS: [&str; 2] = ["PartitionKey", "RowKey"];
 
-pub(crate) struct Table {
-    url: Url,
-    name: String,
-    key_columns: Option<(String, String)>,
-    origin: Origin,
-    access: Arc<Access>,
-    client: Option<Arc<Client>>,
-    interruption: Interruption,
+pub(super) struct Table {
+    pub client: Client,
+    pub name: String,
+    pub key_columns: Option<(String, String)>,
+}
+
+pub(super) fn check_name(name: &str) -> Result<(), String> {
+    let is_plain = name.starts_with(|it: char| it.is_ascii_alphabetic())
+        && name.bytes().all(|it| it.is_ascii_alphanumeric());
+    if !is_plain || !(3..=63).contains(&name.len()) || name.eq_ignore_ascii_case("tables") {
+        return Err(
+            "an Azure table's name has 3 to 63 letters and digits, and starts with a letter".into(),
+        );
+    }
+    Ok(())
 }
 
 impl Table {
-    pub fn check_name(name: &str) -> Result<(), String> {
-        let is_plain = name.starts_with(|it: char| it.is_ascii_alphabetic())
-            && name.bytes().all(|it| it.is_ascii_alphanumeric());
-        if !is_plain || !(3..=63).contains(&name.len()) || name.eq_ignore_ascii_case("tables") {
-            return Err(
-                "an Azure table's name has 3 to 63 letters and digits, and starts with a letter"
-                    .into(),
-            );
-        }
-        Ok(())
-    }
-
-    pub fn new(
-        url: Url,
-        name: String,
-        keys: Option<(String, String)>,
-        origin: Origin,
-        access: Arc<Access>,
-    ) -> Self {
-        Self {
-            url,
-            name,
-            key_columns: keys,
-            origin,
-            access,
-            client: None,
-            interruption: Interruption::default(),
+    pub async fn create_if_missing(&self) -> Result<(), Error> {
+        let body = json!({ "TableName": self.name }).to_string();
+        let reply = post(&self.client, "Tables", "application/json", body).await?;
+        match reply.status.is_success() || reply.status == StatusCode::CONFLICT {
+            true => Ok(()),
+            false => Err(reply.unavailable()),
         }
     }
 
-    /// Connects, and creates the table unless it has existed in this run.
-    async fn client(&mut self) -> Result<Arc<Client>, Error> {
-        if let Some(client) = &self.client {
-            return Ok(client.clone());
-        }
-        let client = Client::new(Service::Table, &self.url, &self.access)?;
-        if !self.origin.has_table {
-            let body = json!({ "TableName": self.name }).to_string();
-            let reply = post(&client, "Tables", "application/json", body).await?;
-            if !reply.status.is_success() && reply.status != StatusCode::CONFLICT {
-                return Err(reply.unavailable());
-            }
-            self.origin.has_table = true;
-        }
-        Ok(self.client.insert(Arc::new(client)).clone())
-    }
-
-    fn keys(&self, row: &Row) -> Result<(String, String), Error> {
+    fn keys(&self, origin: &Origin, row: &Row) -> Result<(String, String), Error> {
         let columns = match &self.key_columns {
             Some((partition, row)) => [partition.as_str(), row],
             None if row.fields().any(|(name, _)| is_system_key(name)) => SYSTEM_KEYS,
             None => {
-                return Ok((
-                    row.timestamp
-                        .to_string()
-                        .chars()
-                        .take("2026-03-02T09".len())
-                        .collect(),
-                    derived_key(&self.origin, row),
-                ));
+                // Such as 2026-03-02T09.
+                let hour = format!("{:.13}", row.timestamp.to_string());
+                return Ok((hour, derived_key(origin, row)));
             }
         };
         let key = |column: &str| {
@@ -108,8 +72,8 @@ impl Table {
         Ok((key(columns[0])?, key(columns[1])?))
     }
 
-    fn entity(&self, row: &Row) -> Result<Item, Error> {
-        let keys = self.keys(row)?;
+    fn entity(&self, origin: &Origin, row: &Row) -> Result<Item, Error> {
+        let keys = self.keys(origin, row)?;
         let mut entity = json!({ "PartitionKey": keys.0, "RowKey": keys.1 });
         let is_key = |name: &str| match &self.key_columns {
             Some((partition, row)) => {
@@ -160,33 +124,7 @@ impl Table {
             }),
         }
     }
-}
 
-/// Groups the positions of entities into what one request can take, in the order of each group's first.
-fn change_sets(entities: &[Item]) -> Vec<Vec<usize>> {
-    let (mut sets, mut open) = (Vec::<Vec<usize>>::new(), BTreeMap::new());
-    for (at, entity) in entities.iter().enumerate() {
-        let (set, bytes) = open.entry(&entity.partition).or_insert((usize::MAX, 0));
-        *bytes += entity.json.len();
-        match sets.get_mut(*set) {
-            Some(set) if set.len() < REQUEST_ENTITIES_MAX && *bytes <= REQUEST_BYTES_MAX => {
-                set.push(at)
-            }
-            _ => {
-                (*set, *bytes) = (sets.len(), entity.json.len());
-                sets.push(vec![at]);
-            }
-        }
-    }
-    sets
-}
-
-struct Entities<'a> {
-    client: &'a Client,
-    name: &'a str,
-}
-
-impl Entities<'_> {
     fn path(&self, entity: &Item) -> String {
         let [p, r] = [&entity.partition, &entity.id].map(|key| encode(&key.replace('\'', "''")));
         format!("{}(PartitionKey='{p}',RowKey='{r}')", self.name)
@@ -198,7 +136,7 @@ impl Entities<'_> {
             Expect::Anything => ("PUT", self.path(entity), String::new()),
             Expect::Nothing => (
                 "POST",
-                self.name.into(),
+                self.name.clone(),
                 "Prefer: return-no-content\r\n".into(),
             ),
             Expect::Version(etag) => ("PUT", self.path(entity), format!("If-Match: {etag}\r\n")),
@@ -212,17 +150,43 @@ impl Entities<'_> {
     }
 }
 
+impl Collection for Table {
+    fn items(&self, origin: &Origin, rows: &[Row]) -> Result<Vec<Item>, Error> {
+        let rows = &rows[..rows.len().min(BATCH_ROWS_MAX)];
+        fitting(rows, |row| self.entity(origin, row))
+    }
+
+    /// One request takes entities of one partition. They come in the order of each one's first entity.
+    fn requests(&self, entities: &[Item]) -> Vec<Vec<usize>> {
+        let (mut sets, mut open) = (Vec::<Vec<usize>>::new(), BTreeMap::new());
+        for (at, entity) in entities.iter().enumerate() {
+            let (set, bytes) = open.entry(&entity.partition).or_insert((usize::MAX, 0));
+            *bytes += entity.json.len();
+            match sets.get_mut(*set) {
+                Some(set) if set.len() < REQUEST_ENTITIES_MAX && *bytes <= REQUEST_BYTES_MAX => {
+                    set.push(at)
+                }
+                _ => {
+                    (*set, *bytes) = (sets.len(), entity.json.len());
+                    sets.push(vec![at]);
+                }
+            }
+        }
+        sets
+    }
+}
+
 #[async_trait]
-impl Keyed for Entities<'_> {
+impl Keyed for Table {
     async fn put(&self, entities: &[&Item], expected: &[Expect]) -> Result<bool, Error> {
         let parts = entities.iter().zip(expected);
         let parts = parts.map(|(entity, expected)| self.part(entity, expected));
-        commit(self.client, parts.collect()).await
+        commit(&self.client, parts.collect()).await
     }
 
     async fn stored(&self, entity: &Item) -> Result<Expect, Error> {
         let read = request(
-            self.client,
+            &self.client,
             Method::GET,
             &self.path(entity),
             "application/json",
@@ -330,45 +294,8 @@ async fn commit(client: &Client, parts: Vec<String>) -> Result<bool, Error> {
         return Ok(false);
     }
     Err(match reply.status {
-        StatusCode::BAD_REQUEST | StatusCode::PAYLOAD_TOO_LARGE
-            if !reply.body.contains("TableNotFound") =>
-        {
-            Error::Unfit(reply.message())
-        }
         _ if reply.body.contains("TableNotFound") => Error::table_is_gone(),
+        StatusCode::BAD_REQUEST | StatusCode::PAYLOAD_TOO_LARGE => Error::Unfit(reply.message()),
         _ => reply.unavailable(),
     })
-}
-
-#[async_trait]
-impl Output for Table {
-    async fn progress(&mut self) -> Result<Option<Progress>, Error> {
-        self.client().await.map(|_| None)
-    }
-
-    async fn write(&mut self, from: Progress, rows: &[Row]) -> Result<Written, Error> {
-        self.interruption.report()?;
-        let client = self.client().await?;
-        let rows = &rows[..rows.len().min(BATCH_ROWS_MAX)];
-        let entities = Latest::of(fitting(rows, |row| self.entity(row))?);
-        let table = Entities {
-            client: &client,
-            name: &self.name,
-        };
-        let sets = change_sets(&entities.items);
-        let outcome = entities.overwrite(&table, sets, self.access.fence()).await;
-        self.interruption.settle(from, outcome)
-    }
-
-    async fn skip(&mut self, _: Progress, _: Progress) -> Result<(), Error> {
-        Ok(())
-    }
-
-    fn has_table(&self) -> bool {
-        self.origin.has_table
-    }
-
-    fn close(&mut self) {
-        self.client = None;
-    }
 }

@@ -36,12 +36,26 @@ use dialect::Dialect;
 use progress::ProgressRow;
 use session::{Session, State};
 
-pub(crate) enum Server {
+/// Where a database is.
+#[derive(Clone, Debug, PartialEq)]
+pub enum Server {
+    /// A SQLite file in the outputs folder.
     File(PathBuf),
     Remote(Database, Url),
 }
 
 impl Server {
+    /// Reads `table` or, but for SQLite, `schema.table`.
+    pub(crate) fn table_name(&self, name: &str) -> TableName {
+        match (self, name.split_once('.')) {
+            (Self::Remote(..), Some((schema, table))) => TableName {
+                schema: Some(schema.into()),
+                table: table.into(),
+            },
+            _ => TableName::plain(name),
+        }
+    }
+
     fn dialect(&self) -> &'static Dialect {
         match self {
             Self::File(_) => &sqlite::DIALECT,

@@ -31,17 +31,6 @@ impl TableName {
         }
     }
 
-    /// Reads `table` or `schema.table`.
-    pub fn qualified(name: &str) -> Self {
-        match name.split_once('.') {
-            Some((schema, table)) => Self {
-                schema: Some(schema.into()),
-                table: table.into(),
-            },
-            None => Self::plain(name),
-        }
-    }
-
     pub fn check(&self) -> Result<(), String> {
         if self.table.eq_ignore_ascii_case(PROGRESS_TABLE) {
             return Err(format!("the table {PROGRESS_TABLE} is fanwise's own"));

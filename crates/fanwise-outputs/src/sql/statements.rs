@@ -67,10 +67,8 @@ impl DerivedTable<'_> {
     }
 }
 
-fn all_of(conditions: impl IntoIterator<Item = impl AsRef<str>>) -> String {
-    let conditions: Vec<_> = conditions.into_iter().collect();
-    let conditions: Vec<_> = conditions.iter().map(AsRef::as_ref).collect();
-    conditions.join(" AND ")
+fn all_of<'a>(conditions: impl Iterator<Item = &'a String>) -> String {
+    Vec::from_iter(conditions.map(String::as_str)).join(" AND ")
 }
 
 impl Statements<'_> {
@@ -213,7 +211,7 @@ impl Statements<'_> {
                 column.equals
             )
         });
-        let equals = all_of(equals);
+        let equals = Vec::from_iter(equals).join(" AND ");
         let table = self.dialect.table(self.name);
         let latest = if lookup.reads_latest {
             self.dialect.read_latest

@@ -87,17 +87,11 @@ pub(super) async fn connect(path: PathBuf, may_create: bool) -> Result<Box<dyn C
             let mut options = std::fs::File::options();
             options.append(true).create(true).mode(0o600).open(&path)?;
         }
-        let database = rusqlite::Connection::open(&path)?;
-        database.busy_timeout(Duration::from_secs(5))?;
+        let sqlite = Sqlite::open(path, OpenFlags::default())?;
         // On macOS, only `fullfsync` reaches the disk.
-        database.execute_batch(
-            "PRAGMA journal_mode = WAL; PRAGMA synchronous = FULL; PRAGMA fullfsync = ON; PRAGMA foreign_keys = ON",
+        sqlite.database.lock().execute_batch("PRAGMA journal_mode = WAL; PRAGMA synchronous = FULL; PRAGMA fullfsync = ON; PRAGMA foreign_keys = ON",
         )?;
-        Ok(Sqlite {
-            database: Arc::new(Mutex::new(database)),
-            inode: inode(&path),
-            path,
-        })
+        Ok(sqlite)
     };
     let opened = tokio::task::spawn_blocking(open).await;
     let opened = opened.map_err(Error::unavailable)?;
@@ -112,26 +106,23 @@ pub(super) async fn connect_to_read(path: PathBuf) -> Result<Box<dyn Connection>
                 "the server's outputs folder has no such file",
             ));
         }
-        let database =
-            rusqlite::Connection::open_with_flags(&path, OpenFlags::SQLITE_OPEN_READ_ONLY)
-                .map_err(fault)?;
-        database
-            .busy_timeout(Duration::from_secs(5))
-            .map_err(fault)?;
-        Ok(Sqlite {
+        Ok(Sqlite::open(path, OpenFlags::SQLITE_OPEN_READ_ONLY).map_err(fault)?)
+    };
+    let opened = tokio::task::spawn_blocking(open).await;
+    Ok(Box::new(opened.map_err(Error::unavailable)??))
+}
+
+impl Sqlite {
+    fn open(path: PathBuf, flags: OpenFlags) -> rusqlite::Result<Self> {
+        let database = rusqlite::Connection::open_with_flags(&path, flags)?;
+        database.busy_timeout(Duration::from_secs(5))?;
+        Ok(Self {
             database: Arc::new(Mutex::new(database)),
             inode: inode(&path),
             path,
         })
-    };
-    Ok(Box::new(
-        tokio::task::spawn_blocking(open)
-            .await
-            .map_err(Error::unavailable)??,
-    ))
-}
+    }
 
-impl Sqlite {
     async fn call<T: Send + 'static>(
         &self,
         call: impl FnOnce(&rusqlite::Connection) -> Result<T, Fault> + Send + 'static,
