@@ -11,7 +11,7 @@ mod json;
 mod policy;
 mod set;
 
-use std::{fmt, sync::Arc};
+use std::sync::Arc;
 
 pub use candidate::{Attribute, Candidate};
 pub use json::BODY_DEPTH_MAX;
@@ -30,16 +30,9 @@ pub enum Scope {
 }
 
 /// Why a filter was refused. For a policy, it displays as the text SNS puts after `Invalid parameter: `.
-#[derive(Clone, Debug, PartialEq, Eq)]
+#[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
+#[error("{0}")]
 pub struct FilterError(String);
-
-impl fmt::Display for FilterError {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.write_str(&self.0)
-    }
-}
-
-impl std::error::Error for FilterError {}
 
 /// A checked filter in either language. Clones share it.
 #[derive(Clone, Debug)]

@@ -132,10 +132,7 @@ impl Parser<'_> {
     }
 
     fn key(&mut self) -> Parsed<Arc<str>> {
-        self.rest = self
-            .rest
-            .strip_prefix(':')
-            .ok_or_else(|| self.expected("a key such as :name"))?;
+        self.require_char(':', "a key such as :name")?;
         if !self
             .rest
             .starts_with(|first: char| first.is_ascii_alphabetic() || first == '_')
@@ -148,10 +145,7 @@ impl Parser<'_> {
     }
 
     fn string(&mut self) -> Parsed<String> {
-        self.rest = self
-            .rest
-            .strip_prefix('"')
-            .ok_or_else(|| self.expected("a string in double quotes"))?;
+        self.require_char('"', "a string in double quotes")?;
         let mut string = String::new();
         loop {
             let plain = leading(self.rest, |next| next != '"' && next != '\\');
@@ -160,10 +154,7 @@ impl Parser<'_> {
             if self.take("\"") {
                 return Ok(string);
             }
-            self.rest = self
-                .rest
-                .strip_prefix('\\')
-                .ok_or_else(|| self.expected("a closing double quote"))?;
+            self.require_char('\\', "a closing double quote")?;
             let after = self.rest.strip_prefix(['"', '\\']);
             let after = after.ok_or_else(|| {
                 self.expected("a double quote or a backslash after the backslash")
@@ -177,14 +168,11 @@ impl Parser<'_> {
         let digits_from =
             |start: usize| leading(&self.rest[start..], |next| next.is_ascii_digit()).len();
         let sign = usize::from(self.rest.starts_with('-'));
-        let whole = digits_from(sign);
-        let mut end = sign + whole;
+        let mut end = sign + digits_from(sign);
         if self.rest[end..].starts_with('.') && digits_from(end + 1) > 0 {
             end += 1 + digits_from(end + 1);
         }
-        let number = Decimal::parse(&self.rest[..end])
-            .filter(|_| whole > 0)
-            .ok_or_else(|| self.expected(expectation))?;
+        let number = Decimal::parse(&self.rest[..end]).ok_or_else(|| self.expected(expectation))?;
         self.take(&number.text);
         Ok(number)
     }
@@ -206,6 +194,13 @@ impl Parser<'_> {
         } else {
             Err(self.expected(expectation))
         }
+    }
+
+    /// As [`Parser::require`], for the start of a token, after which white space counts.
+    fn require_char(&mut self, wanted: char, expectation: &str) -> Parsed<()> {
+        let rest = self.rest.strip_prefix(wanted);
+        self.rest = rest.ok_or_else(|| self.expected(expectation))?;
+        Ok(())
     }
 
     fn expected(&self, expectation: &str) -> FilterError {

@@ -12,12 +12,11 @@ use crate::{
     Attribute, Candidate, FilterError, Scope,
     excerpt::quoted,
     index::{Field, Guard},
-    json::Member,
+    json::{Member, Shape},
 };
 pub(crate) use parse::parse;
 use term::Term;
 pub(crate) use term::lowercase;
-use walk::Container;
 
 const KEYS_MAX: usize = 5;
 
@@ -73,13 +72,23 @@ impl Leaf {
 
     fn reason(&self, scope: Scope, members: &[Member], message: &Candidate) -> String {
         const SHOWN: usize = 3;
-        let mut values = Vec::new();
-        walk::values_at(members, &self.path, SHOWN + 1, &mut values);
-        if let Some(more) = values.get_mut(SHOWN) {
-            *more = "…".to_owned();
+        const OBJECT: &str = "holds an object, and a policy matches only the leaves inside one";
+        const EMPTY_ARRAY: &str = "is an empty array, which counts as missing";
+        let (mut values, mut no_value) = (Vec::new(), None);
+        walk::visit_at(members, &self.path, &mut |shape| match shape {
+            Shape::Scalar(value) if values.len() < SHOWN => values.push(value.to_string()),
+            Shape::Scalar(_) => values.resize(SHOWN + 1, "…".to_owned()),
+            Shape::Object(_) => no_value = no_value.or(Some(OBJECT)),
+            Shape::Array(_) => no_value = no_value.or(Some(EMPTY_ARRAY)),
+        });
+        let is_binary = |it: &Attribute| {
+            scope == Scope::Attributes && it.name == &self.path[1..] && it.text().is_none()
+        };
+        if message.attributes.iter().any(is_binary) {
+            no_value = no_value.or(Some("is Binary, which a policy ignores"));
         }
         let found = match values.as_slice() {
-            [] => self.why_no_value(scope, members, message).to_owned(),
+            [] => no_value.unwrap_or("is missing").to_owned(),
             [value] => format!("is {value}"),
             _ => format!("holds {}", values.join(", ")),
         };
@@ -93,20 +102,6 @@ impl Leaf {
             quoted(&self.path[1..]),
             self.source
         )
-    }
-
-    fn why_no_value(&self, scope: Scope, members: &[Member], message: &Candidate) -> &'static str {
-        let is_named = |it: &Attribute| it.name == &self.path[1..] && it.text().is_none();
-        match walk::container_at(members, &self.path) {
-            Some(Container::Object) => {
-                "holds an object, and a policy matches only the leaves inside one"
-            }
-            Some(Container::EmptyArray) => "is an empty array, which counts as missing",
-            None if scope == Scope::Attributes && message.attributes.iter().any(is_named) => {
-                "is Binary, which a policy ignores"
-            }
-            None => "is missing",
-        }
     }
 }
 

@@ -118,44 +118,21 @@ fn descend<'p>(path: &'p str, name: &str) -> Option<&'p str> {
         .filter(|rest| rest.is_empty() || rest.starts_with('.'))
 }
 
-/// Adds the values at a path to `found`, until it holds `limit`.
-pub(super) fn values_at(members: &[Member], path: &str, limit: usize, found: &mut Vec<String>) {
-    fn visit(node: &Node, path: &str, limit: usize, found: &mut Vec<String>) {
+/// Shows `visit` what lies at a path: each element of an array in turn, or an empty array itself.
+pub(super) fn visit_at(members: &[Member], path: &str, visit: &mut impl FnMut(&Shape)) {
+    fn enter(node: &Node, path: &str, visit: &mut impl FnMut(&Shape)) {
         match node.shape() {
-            Shape::Scalar(value) if path.is_empty() && found.len() < limit => {
-                found.push(value.to_string())
+            Shape::Array(items) if !items.is_empty() => {
+                items.iter().for_each(|it| enter(it, path, visit))
             }
-            Shape::Scalar(_) => {}
-            Shape::Array(items) => items
-                .iter()
-                .for_each(|item| visit(item, path, limit, found)),
-            Shape::Object(members) => values_at(members, path, limit, found),
+            shape if path.is_empty() => visit(shape),
+            Shape::Object(members) => visit_at(members, path, visit),
+            _ => {}
         }
     }
     for (name, node) in members {
         if let Some(rest) = descend(path, name) {
-            visit(node, rest, limit, found);
+            enter(node, rest, visit);
         }
     }
-}
-
-/// Something that a message can have at a path, and that is no value to a policy.
-pub(super) enum Container {
-    Object,
-    EmptyArray,
-}
-
-pub(super) fn container_at(members: &[Member], path: &str) -> Option<Container> {
-    fn visit(node: &Node, path: &str) -> Option<Container> {
-        match node.shape() {
-            Shape::Scalar(_) => None,
-            Shape::Array(items) if items.is_empty() => {
-                path.is_empty().then_some(Container::EmptyArray)
-            }
-            Shape::Array(items) => items.iter().find_map(|item| visit(item, path)),
-            Shape::Object(_) if path.is_empty() => Some(Container::Object),
-            Shape::Object(members) => container_at(members, path),
-        }
-    }
-    (members.iter()).find_map(|(name, node)| visit(node, descend(path, name)?))
 }
