@@ -65,13 +65,8 @@ pub struct Rule {
 }
 
 impl Rule {
-    /// Whether `pattern`, as one of a rule's actions, would stand for `action`.
-    pub fn names(pattern: &str, action: &str) -> bool {
-        matches_action(pattern, action)
-    }
-
     fn has_action(&self, action: &str) -> bool {
-        self.actions.iter().any(|it| Self::names(it, action))
+        self.actions.iter().any(|it| matches_action(it, action))
     }
 
     fn covers(&self, action: &str, resource: Resource) -> bool {

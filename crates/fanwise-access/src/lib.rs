@@ -19,7 +19,7 @@ mod site;
 pub use credentials::Credentials;
 pub use hosts::{HostRule, is_private};
 pub use key::{Identity, Key, Keys, Resource, Rule, Secret};
-pub use pattern::matches;
+pub use pattern::{matches, matches_action};
 pub use record::{Field, RequestRecord, Service};
 pub use refusal::{Reason, Refusal};
 pub use site::Site;

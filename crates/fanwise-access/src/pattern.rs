@@ -5,7 +5,8 @@ pub fn matches(pattern: &str, text: &str) -> bool {
     fits(pattern, text, |wanted, given| wanted == given)
 }
 
-pub(crate) fn matches_action(pattern: &str, action: &str) -> bool {
+/// As [`matches()`], in any letter case.
+pub fn matches_action(pattern: &str, action: &str) -> bool {
     fits(pattern, action, |wanted, given| {
         wanted.eq_ignore_ascii_case(&given)
     })

@@ -68,12 +68,6 @@ pub(crate) struct Authorizer<'a> {
     is_secure: bool,
 }
 
-impl std::fmt::Debug for Authorizer<'_> {
-    fn fmt(&self, f: &mut std::fmt::Formatter) -> std::fmt::Result {
-        f.write_str(&self.key.id)
-    }
-}
-
 impl<'a> Authorizer<'a> {
     /// `None` on a server without keys, and for the unsigned links that confirm or end a subscription, which carry tokens.
     pub fn of<B>(
@@ -142,11 +136,7 @@ impl<'a> Authorizer<'a> {
                 actor,
             })
         };
-        let why = match policy
-            .map(|it| it.map(evaluate))
-            .transpose()
-            .map(Option::flatten)
-        {
+        let why = match policy.map_or(Ok(None), |it| it.map(evaluate)) {
             Ok(Some(Effect::Allow)) => return Ok(()),
             Ok(None) if is_own => return Ok(()),
             Ok(None) => "it belongs to another account, and no policy of its own allows this",
@@ -169,20 +159,21 @@ fn resource(arn: &str) -> Resource<'_> {
 
 /// These read the catalog, so calling one inside `Engine::edit` would deadlock.
 impl Call<'_> {
+    /// A call without a key, as on a server that has none, passes any check.
+    fn check(&self, check: impl FnOnce(&Authorizer) -> Result<()>) -> Result<()> {
+        self.authorizer.as_ref().map_or(Ok(()), check)
+    }
+
     /// Every operation names the topic, queue or subscription that it acts on here, before it acts.
     pub(crate) fn authorize(&self, arn: &str) -> Result<()> {
         self.record(Field::Resource, arn);
-        self.authorizer
-            .as_ref()
-            .map_or(Ok(()), |it| it.check(&it.action, arn, None))
+        self.check(|it| it.check(&it.action, arn, None))
     }
 
     /// For a call that only the key's own rules govern, not the resource's policy.
     pub(crate) fn authorize_key(&self, arn: &str) -> Result<()> {
         self.record(Field::Resource, arn);
-        self.authorizer.as_ref().map_or(Ok(()), |it| {
-            Ok(it.key.require(&it.action, resource(arn))?)
-        })
+        self.check(|it| Ok(it.key.require(&it.action, resource(arn))?))
     }
 
     /// For a list of the caller's own resources whose ARNs start with `prefix`.
@@ -198,22 +189,18 @@ impl Call<'_> {
     ) -> Result<()> {
         self.record(Field::Resource, topic);
         self.record_endpoint(endpoint);
-        self.authorizer.as_ref().map_or(Ok(()), |it| {
-            it.check(&it.action, topic, Some((protocol, endpoint)))
-        })
+        self.check(|it| it.check(&it.action, topic, Some((protocol, endpoint))))
     }
 
     /// For a call that moves messages into a queue.
     pub(crate) fn authorize_send(&self, queue: &str) -> Result<()> {
         self.record(Field::Target, queue);
-        self.authorizer
-            .as_ref()
-            .map_or(Ok(()), |it| it.check(SEND, queue, None))
+        self.check(|it| it.check(SEND, queue, None))
     }
 
     /// For a call that takes messages out of a queue on the caller's behalf.
     pub(crate) fn authorize_consume(&self, queue: &str) -> Result<()> {
-        self.authorizer.as_ref().map_or(Ok(()), |it| {
+        self.check(|it| {
             it.check("sqs:ReceiveMessage", queue, None)?;
             it.check("sqs:DeleteMessage", queue, None)
         })
@@ -222,18 +209,17 @@ impl Call<'_> {
     /// For a call that points a topic or its subscription, `source`, at a queue. Otherwise a key with one topic
     /// could fill any queue of its account. A queue of another account is safe behind its policy.
     pub(crate) fn authorize_delivery(&self, source: &str, queue: &str) -> Result<()> {
-        let Some(authorizer) = self
-            .authorizer
-            .as_ref()
-            .filter(|_| arn::account_of(source) == arn::account_of(queue))
-        else {
-            return Ok(());
-        };
-        let stored = authorizer.aws.engine.queue(queue);
-        if stored.is_some_and(|it| policy_allows_topic(resource(source).id, &it) == Some(true)) {
-            return Ok(());
-        }
-        authorizer.check(SEND, queue, None)
+        self.check(|it| {
+            let is_allowed = |stored: Arc<Queue>| {
+                policy_allows_topic(resource(source).id, &stored) == Some(true)
+            };
+            if arn::account_of(source) != arn::account_of(queue)
+                || it.aws.engine.queue(queue).is_some_and(is_allowed)
+            {
+                return Ok(());
+            }
+            it.check(SEND, queue, None)
+        })
     }
 }
 
@@ -261,11 +247,8 @@ fn accepts_topic(queue: &Queue, topic: &Topic) -> bool {
 
 /// Whether, on a server with keys, a topic may put messages in a queue. A refusal is logged.
 pub fn may_deliver(topic: &Topic, queue: &Queue) -> bool {
-    let (from, to, is_allowed) = (
-        &topic.meta.key,
-        &queue.meta.key,
-        accepts_topic(queue, topic),
-    );
+    let (from, to) = (&topic.meta.key, &queue.meta.key);
+    let is_allowed = accepts_topic(queue, topic);
     if !is_allowed {
         tracing::warn!(
             "{from} cannot deliver to {to}: the queue needs a policy that allows it sqs:SendMessage"

@@ -13,7 +13,7 @@ const ID_LENGTH_MAX: usize = 80;
 pub struct FailedEntry<'a> {
     pub id: Text<'a>,
     pub sender_fault: bool,
-    pub code: &'static str,
+    pub code: String,
     pub message: String,
 }
 

@@ -44,36 +44,28 @@ impl<'a> Caller<'a> {
         request: &'a http::Request<B>,
         form: Option<&'a Form>,
     ) -> Self {
-        let known_account = match Identity::of(request) {
-            Identity::Unchecked => None,
-            Identity::Anonymous => return Self::unsigned(config),
-            Identity::Key(key) => Some(key.account.as_str()),
-        };
+        let (mut caller, identity) = (Self::unsigned(config), Identity::of(request));
+        if matches!(identity, Identity::Anonymous) {
+            return caller;
+        }
         let credential = header(request, AUTHORIZATION)
             .and_then(|text| Some(text.split_once("Credential=")?.1))
             .or_else(|| form?.get("X-Amz-Credential"));
-        let signed = credential.and_then(|credential| {
-            let mut scope = credential.split('/');
-            let (key, region, service) = (scope.next()?, scope.nth(1)?, scope.next()?);
-            Some(Self {
-                account: if is_account(key) {
-                    key
-                } else {
-                    &config.account
-                },
-                region: if is_region(region) {
-                    region
-                } else {
-                    &config.region
-                },
-                signed_for: Some(service),
-            })
-        });
-        let caller = signed.unwrap_or(Self::unsigned(config));
-        Self {
-            account: known_account.unwrap_or(caller.account),
-            ..caller
+        let mut scope = credential.unwrap_or_default().split('/');
+        if let (Some(key), Some(region), Some(service)) = (scope.next(), scope.nth(1), scope.next())
+        {
+            caller.signed_for = Some(service);
+            if is_account(key) {
+                caller.account = key;
+            }
+            if is_region(region) {
+                caller.region = region;
+            }
         }
+        if let Identity::Key(key) = identity {
+            caller.account = &key.account;
+        }
+        caller
     }
 
     /// The ARN of one of the caller's own resources.
@@ -83,7 +75,7 @@ impl<'a> Caller<'a> {
 }
 
 /// The context of one operation.
-#[derive(Clone, Debug)]
+#[derive(Clone)]
 pub struct Call<'a> {
     pub caller: Caller<'a>,
     /// The operation's name, if it came as a request.
@@ -103,7 +95,7 @@ pub struct Call<'a> {
 
 impl<'a> Call<'a> {
     /// The access key that made the call, on a server with keys.
-    pub(crate) fn key_id(&self) -> Option<&str> {
+    pub(crate) fn key_id(&self) -> Option<&'a str> {
         self.authorizer.as_ref().map(|it| it.key.id.as_str())
     }
 

@@ -1,11 +1,9 @@
-//! What a configuration file needs of SNS and SQS beyond their operations.
+//! Compares resources by their attributes, for a configuration file and for a creation that is repeated.
 
-use std::sync::Arc;
-
-use fanwise_model::{Catalog, Depth, Queue, Subscription, Topic};
+use fanwise_model::{Depth, Queue, Subscription, Topic};
 
 use crate::Strings;
-use crate::setting::first_difference;
+use crate::setting::differs;
 use crate::sns::{subscription_attributes, topic_attributes};
 
 /// The detail that marks a subscription which a configuration file declares, and so may remove again.
@@ -18,11 +16,7 @@ pub trait HasAttributes {
     /// Those of `names` whose values `other` does not share.
     fn differences<'n>(&self, other: &Self, names: impl Iterator<Item = &'n str>) -> Vec<&'n str> {
         let (one, other) = (self.attributes(), other.attributes());
-        let differs = |name: &&str| {
-            let given = Strings::from([(name.to_string(), String::new())]);
-            first_difference(&given, &one, &other).is_some()
-        };
-        names.filter(differs).collect()
+        names.filter(|name| differs(name, &one, &other)).collect()
     }
 }
 
@@ -42,13 +36,4 @@ impl HasAttributes for Subscription {
     fn attributes(&self) -> Strings {
         subscription_attributes::settings(self)
     }
-}
-
-/// The subscription of a topic to a queue's ARN or a URL.
-pub fn find_subscription<'c>(
-    catalog: &'c Catalog,
-    topic_arn: &str,
-    endpoint: &str,
-) -> Option<&'c Arc<Subscription>> {
-    catalog.subscription_to(catalog.topics.get(topic_arn)?.meta.id, endpoint)
 }

@@ -21,6 +21,7 @@ pub(crate) enum Service {
     Sts,
 }
 
+/// Each variant is named as on the wire, but for the exceptions in `query_code` and `json_shape`.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Code {
     // Any service, though each may spell it in its own way.
@@ -56,15 +57,12 @@ pub enum Code {
     ReceiptHandleIsInvalid,
     UnsupportedOperation,
     // SNS
-    AuthorizationError,
     InvalidState,
     NotFound,
     ParameterValueInvalid,
     TagLimitExceeded,
     ValidationError,
 }
-
-const SQS_PREFIX: &str = "AWS.SimpleQueueService.";
 
 impl Code {
     pub fn because(self, message: impl Into<String>) -> Error {
@@ -75,68 +73,41 @@ impl Code {
     }
 
     /// The code of the Query protocol, which JSON answers carry in a header.
-    pub(crate) fn query_code(self, service: Service) -> &'static str {
+    pub(crate) fn query_code(self, service: Service) -> String {
         let is_sqs = service == Service::Sqs;
-        let code = match self {
-            Self::BatchEntryIdsNotDistinct => "AWS.SimpleQueueService.BatchEntryIdsNotDistinct",
-            Self::BatchRequestTooLong => "AWS.SimpleQueueService.BatchRequestTooLong",
-            Self::EmptyBatchRequest => "AWS.SimpleQueueService.EmptyBatchRequest",
-            Self::InvalidBatchEntryId => "AWS.SimpleQueueService.InvalidBatchEntryId",
-            Self::TooManyEntriesInBatchRequest => {
-                "AWS.SimpleQueueService.TooManyEntriesInBatchRequest"
-            }
-            Self::InvalidParameter if is_sqs => "InvalidParameterValue",
-            Self::InvalidParameter => "InvalidParameter",
-            Self::ResourceNotFound if is_sqs => "ResourceNotFoundException",
-            Self::ResourceNotFound => "ResourceNotFound",
-            Self::AccessDenied if is_sqs => "AccessDenied",
-            Self::AccessDenied => "AuthorizationError",
-            Self::IncompleteSignature => "IncompleteSignature",
-            Self::InvalidClientTokenId => "InvalidClientTokenId",
-            Self::MissingAuthenticationToken => "MissingAuthenticationToken",
-            Self::RequestEntityTooLarge => "RequestEntityTooLarge",
-            Self::RequestTimeout => "RequestTimeout",
-            Self::SignatureDoesNotMatch => "SignatureDoesNotMatch",
-            Self::InternalError => "InternalError",
-            Self::InvalidAction => "InvalidAction",
-            Self::InvalidRequest => "InvalidRequest",
-            Self::MalformedInput => "MalformedInput",
-            Self::MissingAction => "MissingAction",
-            Self::ServiceUnavailable => "ServiceUnavailable",
-            Self::InvalidAttributeName => "InvalidAttributeName",
-            Self::InvalidAttributeValue => "InvalidAttributeValue",
-            Self::InvalidMessageContents => "InvalidMessageContents",
-            Self::MissingParameter => "MissingParameter",
-            Self::OverLimit => "OverLimit",
-            Self::PurgeQueueInProgress => "AWS.SimpleQueueService.PurgeQueueInProgress",
-            Self::QueueDoesNotExist => "AWS.SimpleQueueService.NonExistentQueue",
-            Self::QueueNameExists => "QueueAlreadyExists",
-            Self::ReceiptHandleIsInvalid => "ReceiptHandleIsInvalid",
-            Self::UnsupportedOperation => "AWS.SimpleQueueService.UnsupportedOperation",
-            Self::AuthorizationError => "AuthorizationError",
-            Self::InvalidState => "InvalidState",
-            Self::NotFound => "NotFound",
-            Self::ParameterValueInvalid => "ParameterValueInvalid",
-            Self::TagLimitExceeded => "TagLimitExceeded",
-            Self::ValidationError => "ValidationError",
+        let name = match self {
+            Self::AccessDenied if !is_sqs => "AuthorizationError".into(),
+            Self::InvalidParameter if is_sqs => "InvalidParameterValue".into(),
+            Self::QueueDoesNotExist => "NonExistentQueue".into(),
+            Self::QueueNameExists => "QueueAlreadyExists".into(),
+            Self::ResourceNotFound if is_sqs => "ResourceNotFoundException".into(),
+            _ => format!("{self:?}"),
         };
-        if is_sqs {
-            code
-        } else {
-            code.trim_start_matches(SQS_PREFIX)
+        match self {
+            Self::BatchEntryIdsNotDistinct
+            | Self::BatchRequestTooLong
+            | Self::EmptyBatchRequest
+            | Self::InvalidBatchEntryId
+            | Self::PurgeQueueInProgress
+            | Self::QueueDoesNotExist
+            | Self::TooManyEntriesInBatchRequest
+            | Self::UnsupportedOperation
+                if is_sqs =>
+            {
+                format!("AWS.SimpleQueueService.{name}")
+            }
+            _ => name,
         }
     }
 
     /// The error's name in the JSON protocol of SQS.
-    pub(crate) fn json_shape(self) -> &'static str {
+    pub(crate) fn json_shape(self) -> String {
         match self {
-            Self::AccessDenied => "AccessDeniedException",
-            Self::InvalidParameter => "InvalidParameterValueException",
-            Self::MalformedInput => "SerializationException",
-            Self::MissingParameter => "MissingRequiredParameterException",
-            Self::QueueDoesNotExist => "QueueDoesNotExist",
-            Self::QueueNameExists => "QueueNameExists",
-            _ => self.query_code(Service::Sqs).trim_start_matches(SQS_PREFIX),
+            Self::AccessDenied | Self::ResourceNotFound => format!("{self:?}Exception"),
+            Self::InvalidParameter => "InvalidParameterValueException".into(),
+            Self::MalformedInput => "SerializationException".into(),
+            Self::MissingParameter => "MissingRequiredParameterException".into(),
+            _ => format!("{self:?}"),
         }
     }
 
@@ -146,7 +117,6 @@ impl Code {
             | Self::InvalidClientTokenId
             | Self::MissingAuthenticationToken
             | Self::SignatureDoesNotMatch
-            | Self::AuthorizationError
             | Self::OverLimit
             | Self::PurgeQueueInProgress => StatusCode::FORBIDDEN,
             Self::NotFound | Self::ResourceNotFound => StatusCode::NOT_FOUND,

@@ -31,6 +31,7 @@ use std::sync::Arc;
 
 use fanwise_access::HostRule;
 use fanwise_engine::Engine;
+use fanwise_model::{Id, MessageRef};
 use parking_lot::RwLock;
 
 pub use arn::build as build_arn;
@@ -100,14 +101,7 @@ pub struct Aws {
 impl Aws {
     /// Starts delivery to HTTP subscriptions and triggers, which ends with the engine. Call it inside a tokio runtime.
     pub fn start(engine: Engine, config: Config) -> Aws {
-        let aws = Aws {
-            engine,
-            config: Arc::new(config),
-            pusher: Arc::default(),
-            policies: Arc::default(),
-            digests: Arc::default(),
-            triggers: Arc::default(),
-        };
+        let aws = Self::new(engine, config);
         tokio::spawn(push::supervise(aws.clone()));
         tokio::spawn(trigger::supervise(aws.clone()));
         aws
@@ -115,17 +109,25 @@ impl Aws {
 
     /// The same APIs over another engine and allow list, for a dry run: it posts to no subscriber or handler.
     pub fn with_engine(&self, engine: Engine, push_hosts: &[HostRule]) -> Aws {
+        let mut config = Config::clone(&self.config);
+        config.push_hosts = Arc::new(push_hosts.to_vec().into());
+        Self::new(engine, config)
+    }
+
+    fn new(engine: Engine, config: Config) -> Aws {
         Aws {
             engine,
-            config: Arc::new(Config {
-                push_hosts: Arc::new(push_hosts.to_vec().into()),
-                ..Config::clone(&self.config)
-            }),
+            config: Arc::new(config),
             pusher: Arc::default(),
             policies: Arc::default(),
             digests: Arc::default(),
             triggers: Arc::default(),
         }
+    }
+
+    /// The UUID by which a subscription or a move task is known.
+    fn uuid_of(&self, owner: Id) -> uuid::Uuid {
+        self.engine.identity().uuid(MessageRef { owner, number: 0 })
     }
 
     /// The context for an operation that the server makes as the owner of this ARN, in its region.
@@ -139,9 +141,6 @@ impl Aws {
 
     /// The context for an operation that the server makes itself, in its default account and region.
     pub fn own_call(&self) -> Call<'_> {
-        Call::new(
-            Caller::unsigned(&self.config),
-            self.config.base_url.as_str(),
-        )
+        Call::new(Caller::unsigned(&self.config), &self.config.base_url)
     }
 }

@@ -67,7 +67,7 @@ impl Reply<'_> {
     /// As [`Reply::failure`]. The status would not show a denial, since SQS answers 403 for some limits too.
     pub(crate) fn recorded_failure(self, error: &Error, record: &RequestRecord) -> Response<Bytes> {
         match error.code {
-            Code::AccessDenied | Code::AuthorizationError => record.set_refusal(Reason::Denied),
+            Code::AccessDenied => record.set_refusal(Reason::Denied),
             Code::MissingAuthenticationToken => record.set_refusal(Reason::NoCredentials),
             _ => {}
         }

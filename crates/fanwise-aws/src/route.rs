@@ -87,17 +87,8 @@ operations! { SNS, run_sns:
 }
 
 impl Aws {
-    /// Answers a request of SNS, SQS or STS.
-    pub async fn handle(&self, request: Request<Bytes>) -> Response<Bytes> {
-        self.handle_recorded(request, &<_>::default()).await
-    }
-
-    /// As [`Aws::handle`], and fills in `record`.
-    pub async fn handle_recorded(
-        &self,
-        request: Request<Bytes>,
-        record: &RequestRecord,
-    ) -> Response<Bytes> {
+    /// Answers a request of SNS, SQS or STS, and fills in `record`.
+    pub async fn handle(&self, request: Request<Bytes>, record: &RequestRecord) -> Response<Bytes> {
         if let Some(target) = header(&request, "x-amz-target") {
             let action = target.strip_prefix("AmazonSQS.");
             let reply = Reply {
@@ -108,13 +99,10 @@ impl Aws {
             if action.is_none() {
                 return reply.failure(&other_service(target));
             }
-            let mut call = Call::of_request(&self.config, &request, None, reply.action);
-            call.record_in(record, reply.service);
-            call.authorizer = match Authorizer::of(self, &request, reply.service, reply.action) {
-                Ok(authorizer) => authorizer,
-                Err(error) => return reply.recorded_failure(&error, record),
-            };
-            let outcome = run_sqs(self, &call, Input::Json(request.body()), reply).await;
+            let call = Call::of_request(&self.config, &request, None, reply.action);
+            let outcome = self
+                .run(&request, call, Input::Json(request.body()), reply, record)
+                .await;
             return outcome.unwrap_or_else(|error| reply.recorded_failure(&error, record));
         }
         let unrouted = Reply {
@@ -135,9 +123,8 @@ impl Aws {
         record: &RequestRecord,
     ) -> Result<Response<Bytes>> {
         let form = Form::parse(request.uri().query().unwrap_or_default(), request.body())?;
-        let is_at_queue = sqs::is_queue_path(request.uri().path());
         let Some(action) = form.get("Action") else {
-            if is_at_queue {
+            if sqs::is_queue_path(request.uri().path()) {
                 return Ok(Reply::unknown_operation());
             }
             return Err(Code::MissingAction.because(
@@ -145,29 +132,39 @@ impl Aws {
             ));
         };
         check_method(request, action, self.config.has_keys)?;
-        let mut call = Call::of_request(&self.config, request, Some(&form), action);
+        let call = Call::of_request(&self.config, request, Some(&form), action);
         let reply = Reply {
             service: service_of(&call, &form)?,
             action,
             protocol: Protocol::of(request),
         };
-        call.record_in(record, reply.service);
-        call.authorizer = match Authorizer::of(self, request, reply.service, action) {
-            Ok(authorizer) => authorizer,
-            Err(error) => return Ok(reply.recorded_failure(&error, record)),
-        };
-        let outcome = match reply.service {
-            Service::Sqs if is_at_queue && matches!(action, "CreateQueue" | "ListQueues") => {
-                Err(unknown(Service::Sqs, action))
-            }
-            Service::Sqs => run_sqs(self, &call, Input::Query(&form), reply).await,
-            Service::Sns => run_sns(self, &call, Input::Query(&form), reply).await,
-            Service::Sts if action == sts::ACTION => {
-                reply.success(&sts::get_caller_identity(&call))
-            }
-            Service::Sts => Err(unknown(Service::Sts, action)),
-        };
+        let outcome = self
+            .run(request, call, Input::Query(&form), reply, record)
+            .await;
         Ok(outcome.unwrap_or_else(|error| reply.recorded_failure(&error, record)))
+    }
+
+    async fn run<'a>(
+        &'a self,
+        request: &'a Request<Bytes>,
+        mut call: Call<'a>,
+        input: Input<'_>,
+        reply: Reply<'_>,
+        record: &'a RequestRecord,
+    ) -> Result<Response<Bytes>> {
+        call.record_in(record, reply.service);
+        call.authorizer = Authorizer::of(self, request, reply.service, call.action)?;
+        match (reply.service, call.action, input) {
+            (Service::Sqs, "CreateQueue" | "ListQueues", Input::Query(_))
+                if sqs::is_queue_path(call.path) =>
+            {
+                Err(unknown(Service::Sqs, call.action))
+            }
+            (Service::Sqs, ..) => run_sqs(self, &call, input, reply).await,
+            (Service::Sns, ..) => run_sns(self, &call, input, reply).await,
+            (Service::Sts, sts::ACTION, _) => reply.success(&sts::get_caller_identity(&call)),
+            (Service::Sts, action, _) => Err(unknown(Service::Sts, action)),
+        }
     }
 }
 

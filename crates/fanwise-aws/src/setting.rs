@@ -14,18 +14,12 @@ pub fn parse_bool(text: &str) -> Option<bool> {
         .find(|value| text.eq_ignore_ascii_case(if *value { "true" } else { "false" }))
 }
 
-/// The first of the attributes `given` that differs between two descriptions. Policies are compared as JSON.
-pub fn first_difference<'g>(
-    given: &'g Strings,
-    one: &Strings,
-    other: &Strings,
-) -> Option<&'g String> {
+/// Whether an attribute differs between two descriptions. Policies are compared as JSON.
+pub fn differs(name: &str, one: &Strings, other: &Strings) -> bool {
     let as_json = |text: &String| serde_json::from_str::<Map<String, Value>>(text).ok();
-    given.keys().find(|name| {
-        let (one, other) = (one.get(*name), other.get(*name));
-        one != other
-            && one
-                .and_then(as_json)
-                .is_none_or(|json| Some(json) != other.and_then(as_json))
-    })
+    let (one, other) = (one.get(name), other.get(name));
+    one != other
+        && one
+            .and_then(as_json)
+            .is_none_or(|json| Some(json) != other.and_then(as_json))
 }

@@ -15,10 +15,7 @@ pub struct Identity<'a> {
 }
 
 pub fn get_caller_identity<'a>(call: &Call<'a>) -> Identity<'a> {
-    let (caller, key) = (
-        call.caller,
-        call.authorizer.as_ref().map(|it| it.key.id.as_str()),
-    );
+    let (caller, key) = (call.caller, call.key_id());
     Identity {
         arn: match key {
             Some(id) => arn::user(caller.account, id),

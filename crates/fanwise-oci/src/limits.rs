@@ -64,6 +64,10 @@ pub fn check_name<'a>(field: &str, name: &'a str) -> Result<&'a str> {
     }
 }
 
+pub fn required<T>(field: &str, value: Option<T>) -> Result<T> {
+    value.ok_or_else(|| Error::missing(field))
+}
+
 pub fn require_name<'a>(field: &str, name: Option<&'a str>) -> Result<&'a str> {
-    check_name(field, name.ok_or_else(|| Error::missing(field))?)
+    check_name(field, required(field, name)?)
 }

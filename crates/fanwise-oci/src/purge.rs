@@ -5,6 +5,7 @@ use fanwise_model::{Catalog, Change, Id, Topic};
 use serde::Deserialize;
 
 use crate::layout::{GroupQueues, Profile, check_etag, find_group_of, find_queue, groups_of};
+use crate::limits::required;
 use crate::{Error, Oci, Operation, Result, WorkRequest};
 
 pub(crate) const EVERY_GROUP: &str = "all";
@@ -80,8 +81,7 @@ impl Oci {
 }
 
 fn queues_to_purge(catalog: &Catalog, topic: &Topic, details: &PurgeDetails) -> Result<Vec<Id>> {
-    let kind = details.purge_type;
-    let kind = kind.ok_or_else(|| Error::missing("purgeType"))?;
+    let kind = required("purgeType", details.purge_type)?;
     let groups = match details.consumer_group_id.as_deref() {
         Some(EVERY_GROUP) => groups_of(catalog, topic).collect(),
         None | Some("") => vec![find_group_of(catalog, topic, None)?],

@@ -5,7 +5,7 @@ use fanwise_model::{Api, Catalog, Change, Ordering, Subscription, Topic};
 use serde::{Deserialize, Serialize};
 
 use crate::layout::{self, Profile, check_etag, find_queue, groups_of, is_primary};
-use crate::limits::{self, check_name, require_name};
+use crate::limits::{self, check_name, require_name, required};
 use crate::page::passes;
 use crate::{
     Capability, Error, Oci, Operation, Page, Paging, Result, Settings, Sorting, TagDetails, Tags,
@@ -49,16 +49,20 @@ pub struct CapabilityDetails {
     pub primary_consumer_group_dead_letter_queue_delivery_count: Option<i64>,
 }
 
-#[derive(Clone, Debug, PartialEq)]
+#[derive(Clone, Debug, PartialEq, Serialize)]
+#[serde(rename_all = "camelCase")]
 pub struct Queue {
     pub id: String,
     pub display_name: String,
     pub compartment_id: String,
     pub time_created: Timestamp,
     pub time_updated: Timestamp,
+    #[serde(skip)]
     pub settings: Settings,
     pub capabilities: Vec<Capability>,
+    #[serde(flatten)]
     pub tags: Tags,
+    #[serde(skip)]
     pub etag: String,
 }
 
@@ -79,6 +83,16 @@ impl Queue {
             tags: Tags::of(meta)?,
             etag: layout::etag(meta),
         })
+    }
+
+    /// The capabilities for an update that adds `CONSUMER_GROUPS`. `None` if the queue has it.
+    pub fn capabilities_with_groups(&self) -> Option<Vec<CapabilityDetails>> {
+        let plain = |kind: &Capability| CapabilityDetails {
+            kind: Some(*kind),
+            ..<_>::default()
+        };
+        let (own, groups) = (&self.capabilities, &Capability::ConsumerGroups);
+        (!own.contains(groups)).then(|| own.iter().chain([groups]).map(plain).collect())
     }
 }
 
@@ -108,12 +122,8 @@ impl Oci {
         self.check_encryption(details)?;
         let create = |edit: &mut Edit| {
             let name = details.display_name.as_deref().unwrap_or_default();
-            if !edit
-                .catalog()
-                .topics
-                .named(name)
-                .any(|it| it.meta.api == Api::Oci)
-            {
+            let mut namesakes = edit.catalog().topics.named(name);
+            if !namesakes.any(|it| it.meta.api == Api::Oci) {
                 new_queue(edit, details, ocid::stable(edit.catalog(), "queue", name))?;
             }
             Ok(())
@@ -264,8 +274,7 @@ fn put_queue(
     apply_settings(&mut profile.settings, details)?;
     if let Some(capabilities) = &details.capabilities {
         let had_groups = profile.has_groups();
-        let kind =
-            |it: &CapabilityDetails| it.kind.ok_or_else(|| Error::missing("capability type"));
+        let kind = |it: &CapabilityDetails| required("capability type", it.kind);
         profile.capabilities = capabilities.iter().map(kind).collect::<Result<_>>()?;
         if profile.has_groups() != had_groups {
             let [primary] = &mut groups[..] else {

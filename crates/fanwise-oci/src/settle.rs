@@ -3,7 +3,7 @@
 use fanwise_model::{Accept, Action, Settled, Settlement, Unsettled};
 use serde::{Deserialize, Serialize};
 
-use crate::limits::{CALL_VISIBILITY, check_batch};
+use crate::limits::{CALL_VISIBILITY, check_batch, required};
 use crate::time::millis;
 use crate::{Code, Error, Oci, Result, Target, Timestamp};
 
@@ -75,8 +75,7 @@ fn delete(_: &ReceiptEntry) -> Result<Action> {
 }
 
 fn hide(entry: &ReceiptEntry) -> Result<Action> {
-    let seconds = entry.visibility_in_seconds;
-    let seconds = seconds.ok_or_else(|| Error::missing("visibilityInSeconds"))?;
+    let seconds = required("visibilityInSeconds", entry.visibility_in_seconds)?;
     Ok(Action::Hide {
         duration: millis(CALL_VISIBILITY.check(seconds)?),
         total_max: None,
@@ -133,8 +132,7 @@ impl Oci {
         let queue = self.resolve(target)?.queue;
         check_batch("entries", entries)?;
         let check = |entry: &ReceiptEntry| -> Result<Settlement> {
-            let text = entry.receipt.as_ref();
-            let text = text.ok_or_else(|| Error::missing("receipt"))?;
+            let text = required("receipt", entry.receipt.as_ref())?;
             let receipt = self.engine.identity().open_receipt(queue, text);
             Ok(Settlement {
                 action: action(entry)?,

@@ -2,6 +2,7 @@
 //!
 //! A thread of its own writes it, so a slow disk holds up only the requests that wait for their line.
 
+use std::collections::BTreeMap;
 use std::fs::{File, OpenOptions};
 use std::io::{self, Write};
 use std::net::IpAddr;
@@ -66,7 +67,6 @@ enum Task {
 
 /// The refusals with one outcome in the current minute.
 struct Allowance {
-    outcome: &'static str,
     began: Instant,
     used: u32,
     omitted: u64,
@@ -93,7 +93,7 @@ pub struct AuditLog {
     is_on: AtomicBool,
     tasks: OnceLock<mpsc::Sender<Task>>,
     /// One for each outcome, so that a flood of one kind hides no other.
-    allowances: Mutex<Vec<Allowance>>,
+    allowances: Mutex<BTreeMap<&'static str, Allowance>>,
 }
 
 /// Opens a file for [`AuditLog::switch_to`].
@@ -158,17 +158,12 @@ impl AuditLog {
     /// As [`AuditLog::write`], unless this minute has had too many with this outcome.
     pub fn write_refusal(&self, outcome: &'static str, line: Line) {
         let (mut all, now) = (self.allowances.lock(), Instant::now());
-        let place = all.iter().position(|it| it.outcome == outcome);
-        let place = place.unwrap_or_else(|| {
-            all.push(Allowance {
-                outcome,
-                began: now,
-                used: 0,
-                omitted: 0,
-            });
-            all.len() - 1
+        let allowance = all.entry(outcome).or_insert(Allowance {
+            began: now,
+            used: 0,
+            omitted: 0,
         });
-        if let Some(omitted) = all[place].admit(now) {
+        if let Some(omitted) = allowance.admit(now) {
             let omitted = (omitted > 0).then_some(omitted);
             self.write(&Line { omitted, ..line });
         }
@@ -195,7 +190,6 @@ fn start_writer(monitor: Arc<Monitor>) -> mpsc::Sender<Task> {
         let mut writer = Writer {
             monitor,
             file: None,
-            has_failed: false,
         };
         let (mut batch, mut waiting) = (Vec::new(), Vec::new());
         while tasks.blocking_recv_many(&mut batch, LINES_WAITING_MAX) > 0 {
@@ -219,7 +213,6 @@ fn start_writer(monitor: Arc<Monitor>) -> mpsc::Sender<Task> {
 struct Writer {
     monitor: Arc<Monitor>,
     file: Option<File>,
-    has_failed: bool,
 }
 
 impl Writer {
@@ -236,7 +229,7 @@ impl Writer {
         self.report(outcome);
     }
 
-    fn sync(&mut self) {
+    fn sync(&self) {
         // A pipe or a terminal cannot be synced.
         let is_regular = |file: &&File| file.metadata().is_ok_and(|it| it.is_file());
         if let Some(Err(error)) = self.file.as_ref().filter(is_regular).map(File::sync_data) {
@@ -247,20 +240,17 @@ impl Writer {
     fn switch(&mut self, file: Option<File>) {
         self.sync();
         self.file = file;
-        self.has_failed = false;
         self.monitor.conditions.lock().audit_failure = None;
     }
 
-    fn report(&mut self, outcome: io::Result<()>) {
-        if self.has_failed == outcome.is_err() {
-            return;
+    fn report(&self, outcome: io::Result<()>) {
+        let failure = &mut self.monitor.conditions.lock().audit_failure;
+        match (&failure, &outcome) {
+            (Some(_), Ok(())) => info!("the audit log takes lines again"),
+            (None, Err(error)) => error!("the audit log cannot be written: {error}"),
+            _ => return,
         }
-        self.has_failed = outcome.is_err();
-        match &outcome {
-            Ok(()) => info!("the audit log takes lines again"),
-            Err(error) => error!("the audit log cannot be written: {error}"),
-        }
-        self.monitor.conditions.lock().audit_failure = outcome.err().map(|it| it.to_string());
+        *failure = outcome.err().map(|it| it.to_string());
     }
 }
 
@@ -272,7 +262,6 @@ mod tests {
     fn the_first_line_of_the_next_minute_counts_those_omitted() {
         let began = Instant::now();
         let mut allowance = Allowance {
-            outcome: "denied",
             began,
             used: 0,
             omitted: 0,

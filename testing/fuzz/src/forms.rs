@@ -80,5 +80,6 @@ fn call(sync: &mut SyncEngine, operation: &[u8], body: &[u8]) -> Option<StatusCo
     }
     let request = request.body(body.to_vec().into()).ok()?;
     let aws = AWS.with_engine(sync.engine.clone(), &[]);
-    sync.block_on(aws.handle(request)).map(|it| it.status())
+    sync.block_on(aws.handle(request, &<_>::default()))
+        .map(|it| it.status())
 }

@@ -62,7 +62,7 @@ fn call(sync: &mut SyncEngine, method: &str, uri: &str, body: &str) -> Option<(S
     let request = request.header("host", "localhost");
     let request = request.body(body.to_owned().into()).ok()?;
     let oci = Oci::new(sync.engine.clone());
-    let answer = sync.block_on(oci.handle(request))?;
+    let answer = sync.block_on(oci.handle(request, &<_>::default()))?;
     let json = match answer.body().is_empty() {
         true => Value::Null,
         false => serde_json::from_slice(answer.body()).expect("an answer is JSON"),

@@ -3,7 +3,7 @@
 use serde_json::{Map, Value};
 
 use super::condition::Condition;
-use super::{Actor, Attempt, Effect, Policy, Principal, Selection, Statement};
+use super::{Actor, Effect, Policy, Principal, Selection, Statement};
 
 /// SNS's limit, which is above that of SQS.
 const POLICY_BYTES_MAX: usize = 30 * 1024;
@@ -61,15 +61,11 @@ fn statement(value: &Value) -> Result<Statement, String> {
             .collect())
     };
     let mut conditions = Vec::new();
-    for (operator, tests) in fields
-        .get("Condition")
-        .map(|it| object(it, "Condition"))
-        .transpose()?
-        .into_iter()
-        .flatten()
-    {
-        for (key, values) in object(tests, operator)? {
-            conditions.push(Condition::parse(operator, key, texts(values)?)?);
+    if let Some(block) = fields.get("Condition") {
+        for (operator, tests) in object(block, "Condition")? {
+            for (key, values) in object(tests, operator)? {
+                conditions.push(Condition::parse(operator, key, texts(values)?)?);
+            }
         }
     }
     let statement = Statement {
@@ -89,19 +85,15 @@ fn statement(value: &Value) -> Result<Statement, String> {
 
 /// Whether a topic may deliver to a queue is decided when either changes, so it cannot depend on the time.
 fn check_timeless_delivery(statement: &Statement) -> Result<(), String> {
-    let delivery = Attempt {
-        action: "sqs:sendmessage",
-        resource: "",
-        actor: Actor::Topic {
-            arn: "",
-            account: "",
-        },
+    let any_topic = Actor::Topic {
+        arn: "",
+        account: "",
     };
     if statement.conditions.iter().any(Condition::reads_time)
-        && statement.principals.takes(|it| it.is(delivery.actor))
+        && statement.principals.takes(|it| it.is(any_topic))
         && statement
             .actions
-            .takes(|it| super::matches_in_policy(it, delivery.action))
+            .takes(|it| super::matches_in_policy(it, "sqs:sendmessage"))
     {
         return Err("aws:CurrentTime cannot apply to deliveries from topics; name accounts or keys as the Principal".into());
     }

@@ -100,7 +100,7 @@ impl<'a> Reply<'a> {
     pub fn failure(self, error: &Error) -> Response<Bytes> {
         let (id, code, fault) = (
             RequestId::new(),
-            error.code.query_code(self.service),
+            &*error.code.query_code(self.service),
             error.code.fault(),
         );
         tracing::debug!(action = self.action, code, "refused");

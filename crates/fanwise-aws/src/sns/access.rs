@@ -31,22 +31,16 @@ pub struct Tags {
     pub tags: Vec<Tag>,
 }
 
+/// The input of AddPermission, and with only its first two fields that of RemovePermission.
 #[derive(Debug, Default, Deserialize)]
 #[serde(default, rename_all = "PascalCase")]
-pub struct AddPermission {
+pub struct Permission {
     pub topic_arn: String,
     pub label: String,
     #[serde(rename = "AWSAccountId")]
     pub accounts: Vec<String>,
     #[serde(rename = "ActionName")]
     pub actions: Vec<String>,
-}
-
-#[derive(Debug, Default, Deserialize)]
-#[serde(default, rename_all = "PascalCase")]
-pub struct RemovePermission {
-    pub topic_arn: String,
-    pub label: String,
 }
 
 pub(super) fn tag_map(tags: Vec<Tag>) -> Result<Strings> {
@@ -131,7 +125,7 @@ impl Aws {
         })
     }
 
-    pub async fn add_topic_permission(&self, call: &Call<'_>, input: AddPermission) -> Result<()> {
+    pub async fn add_topic_permission(&self, call: &Call<'_>, input: Permission) -> Result<()> {
         self.edit_policy(call, &input.topic_arn, |policy| {
             if input.label.is_empty() || input.accounts.is_empty() || input.actions.is_empty() {
                 return Err(Error::invalid(
@@ -152,11 +146,7 @@ impl Aws {
         .await
     }
 
-    pub async fn remove_topic_permission(
-        &self,
-        call: &Call<'_>,
-        input: RemovePermission,
-    ) -> Result<()> {
+    pub async fn remove_topic_permission(&self, call: &Call<'_>, input: Permission) -> Result<()> {
         self.edit_policy(call, &input.topic_arn, |policy| {
             policy.remove(&input.label);
             Ok(())

@@ -52,18 +52,10 @@ impl Aws {
     }
 
     pub(super) fn token(&self, subscription: Id, issued: Time) -> String {
-        let claim = [
-            subscription.0.to_be_bytes().as_slice(),
-            &(issued + TOKEN_LIFE).to_be_bytes(),
-        ]
-        .concat();
-        hex::encode(
-            [
-                claim.as_slice(),
-                &self.engine.identity().tag("sns token", &claim),
-            ]
-            .concat(),
-        )
+        let mut token = subscription.0.to_be_bytes().to_vec();
+        token.extend((issued + TOKEN_LIFE).to_be_bytes());
+        token.extend(self.engine.identity().tag("sns token", &token));
+        hex::encode(token)
     }
 
     pub(super) fn unsubscribe_token(&self, subscription_arn: &str) -> u128 {
@@ -104,8 +96,9 @@ impl Aws {
         let id = self.open_token(&input.token)?;
         let authenticates = parse_bool(&input.authenticate_on_unsubscribe) == Some(true);
         if authenticates && call.caller.signed_for.is_none() {
-            return Err(Code::AuthorizationError
-                .because("AuthenticateOnUnsubscribe needs a signed request"));
+            return Err(
+                Code::AccessDenied.because("AuthenticateOnUnsubscribe needs a signed request")
+            );
         }
         self.engine
             .edit(|edit| {
@@ -203,7 +196,7 @@ impl Aws {
                         .details
                         .contains_key(AUTHENTICATE_ON_UNSUBSCRIBE)
                 {
-                    return Err(Code::AuthorizationError
+                    return Err(Code::AccessDenied
                         .because("Unsubscribing from this subscription needs a signed request"));
                 }
                 edit.push(Change::DeleteSubscription(subscription.meta.id));

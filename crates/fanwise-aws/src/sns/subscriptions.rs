@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use fanwise_engine::Edit;
-use fanwise_model::{Api, Catalog, Change, Format, Id, MessageRef, Subscription, Topic};
+use fanwise_model::{Api, Catalog, Change, Format, Id, Subscription, Topic};
 use serde::{Deserialize, Serialize};
 
 use super::subscription_attributes::{
@@ -11,7 +11,7 @@ use super::subscription_attributes::{
 };
 use super::{Attributes, PAGE_SIZE, SubscriptionArn, find, refused_among_attributes};
 use crate::arn::{self, Arn};
-use crate::setting::first_difference;
+use crate::declared::HasAttributes;
 use crate::{Aws, Call, Code, Config, Error, Result, Strings, page, push};
 
 #[derive(Debug, Default, Deserialize)]
@@ -100,15 +100,10 @@ impl Aws {
                 };
                 subscription_attributes::apply(&mut subscription, topic, &input.attributes)
                     .map_err(refused_among_attributes)?;
-                match existing.map(|existing| subscription_attributes::settings(existing)) {
+                let names = input.attributes.keys().map(String::as_str);
+                match existing {
                     None => edit.push(Change::PutSubscription(subscription.clone())),
-                    Some(current)
-                        if first_difference(
-                            &input.attributes,
-                            &current,
-                            &subscription_attributes::settings(&subscription),
-                        )
-                        .is_none() => {}
+                    Some(it) if it.differences(&subscription, names).is_empty() => {}
                     Some(_) => {
                         return Err(refused_among_attributes(
                             "Subscription already exists with different attributes".into(),
@@ -171,10 +166,7 @@ impl Aws {
 
     /// Derived from the id alone, so that it is also known for a subscription that has been deleted.
     pub(crate) fn subscription_arn(&self, topic_arn: &str, id: Id) -> String {
-        let uuid = self.engine.identity().uuid(MessageRef {
-            owner: id,
-            number: 0,
-        });
+        let uuid = self.uuid_of(id);
         [topic_arn, ":", uuid.hyphenated().encode_lower(&mut [0; 36])].concat()
     }
 

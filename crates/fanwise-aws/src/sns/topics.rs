@@ -7,8 +7,8 @@ use super::{
     Attributes, PAGE_SIZE, Tag, TopicArn, access, find, parse_flag, refused_among_attributes,
     topic_attributes,
 };
+use crate::declared::HasAttributes;
 use crate::error::Service;
-use crate::setting::first_difference;
 use crate::{Aws, Call, Code, Error, Result, Strings, arn, page, push};
 
 #[derive(Debug, Default, Deserialize)]
@@ -75,13 +75,8 @@ impl Aws {
                     edit.push(Change::PutTopic(topic));
                     return Ok(TopicArn { topic_arn });
                 };
-                if first_difference(
-                    &given,
-                    &topic_attributes::settings(existing),
-                    &topic_attributes::settings(&topic),
-                )
-                .is_some()
-                {
+                let names = given.keys().map(String::as_str);
+                if !existing.differences(&topic, names).is_empty() {
                     return Err(refused_among_attributes(
                         "Topic already exists with different attributes".into(),
                     ));

@@ -43,22 +43,16 @@ pub struct QueueTags {
     pub tags: Strings,
 }
 
+/// The input of AddPermission, and with only its first two fields that of RemovePermission.
 #[derive(Debug, Default, Deserialize)]
 #[serde(default, rename_all = "PascalCase")]
-pub struct AddPermission {
+pub struct Permission {
     pub queue_url: String,
     pub label: String,
     #[serde(rename = "AWSAccountIds", alias = "AWSAccountId")]
     pub accounts: Vec<String>,
     #[serde(alias = "ActionName")]
     pub actions: Vec<String>,
-}
-
-#[derive(Debug, Default, Deserialize)]
-#[serde(default, rename_all = "PascalCase")]
-pub struct RemovePermission {
-    pub queue_url: String,
-    pub label: String,
 }
 
 /// Adds `given` to the tags of a queue.
@@ -121,7 +115,7 @@ impl Aws {
         })
     }
 
-    pub async fn add_queue_permission(&self, call: &Call<'_>, input: AddPermission) -> Result<()> {
+    pub async fn add_queue_permission(&self, call: &Call<'_>, input: Permission) -> Result<()> {
         self.edit_queue(call, &input.queue_url, |queue, _, now| {
             check_grant(&input)?;
             let meta = &mut queue.meta;
@@ -148,11 +142,7 @@ impl Aws {
         .await
     }
 
-    pub async fn remove_queue_permission(
-        &self,
-        call: &Call<'_>,
-        input: RemovePermission,
-    ) -> Result<()> {
+    pub async fn remove_queue_permission(&self, call: &Call<'_>, input: Permission) -> Result<()> {
         self.edit_queue(call, &input.queue_url, |queue, _, now| {
             let stored = queue
                 .meta
@@ -173,7 +163,7 @@ impl Aws {
     }
 }
 
-fn check_grant(input: &AddPermission) -> Result<()> {
+fn check_grant(input: &Permission) -> Result<()> {
     if !arn::is_word(&input.label, 80) {
         return Err(Error::invalid_value(
             &input.label,

@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use base64::prelude::{BASE64_STANDARD, Engine as _};
-use fanwise_model::{Catalog, Id, MessageRef, MoveRequest, MoveStatus, MoveTask, Queue};
+use fanwise_model::{Catalog, Id, MoveRequest, MoveStatus, MoveTask, Queue};
 use serde::{Deserialize, Serialize};
 
 use super::bounded;
@@ -127,7 +127,7 @@ impl Aws {
         let tasks = self.engine.moves(source.meta.id).await?;
         let task = tasks
             .iter()
-            .find(|task| handle.task_id == self.task_uuid(task.id))
+            .find(|task| handle.task_id == self.uuid_of(task.id).to_string())
             .ok_or(fanwise_model::Error::NoSuchMoveTask)?;
         Ok(CancelledTask {
             approximate_number_of_messages_moved: self.engine.cancel_move(task.id).await?.moved,
@@ -159,17 +159,9 @@ impl Aws {
         })
     }
 
-    fn task_uuid(&self, task: Id) -> String {
-        let id = MessageRef {
-            owner: task,
-            number: 0,
-        };
-        self.engine.identity().uuid(id).to_string()
-    }
-
     fn handle_of(&self, task: Id, source: &Queue) -> String {
         let handle = Handle {
-            task_id: self.task_uuid(task),
+            task_id: self.uuid_of(task).to_string(),
             source_arn: source.meta.key.clone(),
         };
         BASE64_STANDARD.encode(serde_json::json!(handle).to_string())

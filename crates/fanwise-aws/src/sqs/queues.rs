@@ -5,7 +5,7 @@ use serde::{Deserialize, Serialize};
 
 use super::{OfQueue, access, attributes, bounded, find, redrive};
 use crate::error::Service;
-use crate::setting::{first_difference, parse_bool};
+use crate::setting::{differs, parse_bool};
 use crate::{Aws, Call, Code, Error, Result, Strings, arn, page};
 
 const PAGE_SIZE_MAX: u64 = 1000;
@@ -251,15 +251,12 @@ impl Aws {
                 let queue = &find(edit.catalog(), &arn)?.meta;
                 if !self.config.allow_repeated_purge {
                     let key = format!("aws/purged/{}", queue.id.0);
-                    if edit
-                        .catalog()
-                        .note(&key)
-                        .and_then(|note| note.expires)
-                        // A later end was set by a clock that was ahead.
-                        .is_some_and(|end| {
-                            edit.now() < end && end <= edit.now() + 2 * PURGE_INTERVAL
-                        })
-                    {
+                    let (now, end) = (
+                        edit.now(),
+                        edit.catalog().note(&key).and_then(|it| it.expires),
+                    );
+                    // A later end was set by a clock that was ahead.
+                    if end.is_some_and(|end| now < end && end <= now + 2 * PURGE_INTERVAL) {
                         let message = format!(
                             "Only one PurgeQueue operation on {} is allowed every 60 seconds.",
                             queue.name
@@ -319,7 +316,7 @@ fn check_unchanged(
 ) -> Result<()> {
     let [existing, wanted] =
         [existing, wanted].map(|queue| attributes::describe(queue, Depth::default(), config));
-    match first_difference(given, &existing, &wanted) {
+    match given.keys().find(|name| differs(name, &existing, &wanted)) {
         Some(name) => Err(Code::QueueNameExists.because(format!(
             "A queue already exists with the same name and a different value for attribute {name}"
         ))),

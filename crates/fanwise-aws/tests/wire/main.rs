@@ -54,7 +54,8 @@ impl Api {
     }
 
     async fn send(&self, request: http::request::Builder, body: impl Into<Bytes>) -> Answer {
-        let response = self.aws.handle(request.body(body.into()).unwrap()).await;
+        let request = request.body(body.into()).unwrap();
+        let response = self.aws.handle(request, &<_>::default()).await;
         assert_eq!(response.headers()["x-amzn-requestid"].len(), 36);
         Answer(response.map(|body| String::from_utf8(body.to_vec()).unwrap()))
     }

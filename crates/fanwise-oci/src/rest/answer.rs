@@ -6,10 +6,7 @@ use serde::Serialize;
 use serde_json::{Value, json};
 
 use crate::queues::QUEUE_STATE;
-use crate::{
-    Capability, Error, Operation, PATH_PREFIX, Page, Queue, Result, Settings, Tags, Timestamp,
-    WorkRequest,
-};
+use crate::{Error, Operation, PATH_PREFIX, Page, Queue, Result, Timestamp, WorkRequest};
 
 pub type Answer = Result<Response<Bytes>>;
 
@@ -65,50 +62,22 @@ pub fn list<T, U: Serialize>(page: Page<T>, mut item: impl FnMut(T) -> U) -> Ans
     }
 }
 
-#[derive(Serialize)]
-#[serde(rename_all = "camelCase")]
-pub struct QueueBody<'a> {
-    id: String,
-    display_name: String,
-    compartment_id: String,
-    time_created: Timestamp,
-    time_updated: Timestamp,
-    lifecycle_state: &'static str,
-    messages_endpoint: &'a str,
-    capabilities: Vec<Value>,
-    #[serde(flatten)]
-    settings: Option<Settings>,
-    #[serde(flatten)]
-    tags: Tags,
+/// A list's item has no settings, and its capabilities are bare names.
+pub fn queue_summary(queue: &Queue, endpoint: &str) -> Value {
+    let mut body = json!(queue);
+    body["lifecycleState"] = QUEUE_STATE.into();
+    body["messagesEndpoint"] = endpoint.into();
+    body
 }
 
-impl<'a> QueueBody<'a> {
-    pub fn whole(queue: Queue, endpoint: &'a str) -> Self {
-        Self::new(queue, endpoint, |kind| json!({ "type": kind }))
+pub fn queue(queue: &Queue, endpoint: &str) -> Value {
+    let mut body = queue_summary(queue, endpoint);
+    let capabilities = queue.capabilities.iter();
+    body["capabilities"] = capabilities.map(|it| json!({ "type": it })).collect();
+    if let (Value::Object(body), Value::Object(settings)) = (&mut body, json!(queue.settings)) {
+        body.extend(settings);
     }
-
-    /// A list's item has no settings, and its capabilities are bare names.
-    pub fn summary(queue: Queue, endpoint: &'a str) -> Self {
-        Self {
-            settings: None,
-            ..Self::new(queue, endpoint, |kind| json!(kind))
-        }
-    }
-
-    fn new(queue: Queue, endpoint: &'a str, capability: fn(Capability) -> Value) -> Self {
-        Self {
-            id: queue.id,
-            display_name: queue.display_name,
-            compartment_id: queue.compartment_id,
-            time_created: queue.time_created,
-            time_updated: queue.time_updated,
-            lifecycle_state: QUEUE_STATE,
-            messages_endpoint: endpoint,
-            capabilities: queue.capabilities.into_iter().map(capability).collect(),
-            settings: Some(queue.settings),
-            tags: queue.tags,
-        }
-    }
+    body
 }
 
 /// The kind of resource that an operation changes, and how. Terraform matches on both spellings.

@@ -13,12 +13,13 @@ use percent_encoding::percent_decode_str;
 use serde::{Deserialize, Serialize};
 use serde_json::json;
 
-use crate::{Code, Error, Group, NewMessage, Oci, PATH_PREFIX, ReceiptEntry, Result, Target, ocid};
-use answer::{Answer, QueueBody, accepted, list, ok};
-pub use authorize::ACTIONS;
+use crate::limits::required;
+use crate::{Code, Error, Group, NewMessage, Oci, PATH_PREFIX, ReceiptEntry, Target, ocid};
+use answer::{Answer, accepted, list, ok};
 use call::Call;
-pub use record::{OPERATIONS, record_head};
-use route::Route;
+pub use record::record_head;
+pub use route::{ACTIONS, OPERATIONS};
+use route::{Operation, Route};
 
 const REQUEST_ID: &str = "opc-request-id";
 
@@ -53,10 +54,6 @@ struct Destination {
     compartment_id: Option<String>,
 }
 
-fn required<T>(field: &str, value: Option<T>) -> Result<T> {
-    value.ok_or_else(|| Error::missing(field))
-}
-
 /// The answer to a request that the server refused before routing it, such as one without a valid key.
 pub fn refuse<B>(request: &Request<B>, refusal: &Refusal) -> Response<Bytes> {
     with_request_id(request, answer::refusal(&refusal.clone().into()))
@@ -71,17 +68,8 @@ fn with_request_id<B>(request: &Request<B>, mut response: Response<Bytes>) -> Re
 }
 
 impl Oci {
-    /// Answers a request whose path starts with [`PATH_PREFIX`].
-    pub async fn handle(&self, request: Request<Bytes>) -> Response<Bytes> {
-        self.handle_recorded(request, &<_>::default()).await
-    }
-
-    /// As [`Oci::handle`], and fills in `record`.
-    pub async fn handle_recorded(
-        &self,
-        request: Request<Bytes>,
-        record: &RequestRecord,
-    ) -> Response<Bytes> {
+    /// Answers a request whose path starts with [`PATH_PREFIX`], and fills in `record`.
+    pub async fn handle(&self, request: Request<Bytes>, record: &RequestRecord) -> Response<Bytes> {
         let answer = self.answer(&request, record).await;
         with_request_id(
             &request,
@@ -108,40 +96,41 @@ impl Oci {
     }
 
     async fn run(&self, route: Route<'_>, call: Call<'_>) -> Answer {
-        match route {
-            Route::CreateQueue => accepted(
+        use Operation::*;
+        let id = route.id;
+        match route.operation {
+            CreateQueue => accepted(
                 self.create_queue(&call.body()?, call.retry_token()?)
                     .await?,
             ),
-            Route::ListQueues => {
+            ListQueues => {
                 let (query, sorting, paging) = (call.query()?, call.query()?, call.query()?);
                 let (page, origin) = (self.list_queues(&query, sorting, &paging), call.origin()?);
-                list(page.await?, |queue| QueueBody::summary(queue, &origin))
+                list(page.await?, |queue| answer::queue_summary(&queue, &origin))
             }
-            Route::GetQueue(id) => {
+            GetQueue => {
                 let queue = self.get_queue(id).await?;
-                let etag = queue.etag.clone();
-                answer::resource(&QueueBody::whole(queue, &call.origin()?), &etag)
+                answer::resource(&answer::queue(&queue, &call.origin()?), &queue.etag)
             }
-            Route::UpdateQueue(id) => {
+            UpdateQueue => {
                 let details = call.body()?;
                 accepted(self.update_queue(id, &details, call.if_match()?).await?)
             }
-            Route::DeleteQueue(id) => accepted(self.delete_queue(id, call.if_match()?).await?),
-            Route::ChangeQueueCompartment(id) => {
+            DeleteQueue => accepted(self.delete_queue(id, call.if_match()?).await?),
+            ChangeQueueCompartment => {
                 let to = required("compartmentId", call.body::<Destination>()?.compartment_id)?;
                 accepted(self.move_queue(id, &to, call.if_match()?).await?)
             }
-            Route::PurgeQueue(id) => {
+            PurgeQueue => {
                 let details = call.body()?;
                 accepted(self.purge_queue(id, &details, call.if_match()?).await?)
             }
 
-            Route::CreateConsumerGroup => accepted(
+            CreateConsumerGroup => accepted(
                 self.create_group(&call.body()?, call.retry_token()?)
                     .await?,
             ),
-            Route::ListConsumerGroups => {
+            ListConsumerGroups => {
                 let (query, sorting, paging) = (call.query()?, call.query()?, call.query()?);
                 let summary = |group| Group {
                     dead_letter_queue_delivery_count: None,
@@ -149,84 +138,78 @@ impl Oci {
                 };
                 list(self.list_groups(&query, sorting, &paging).await?, summary)
             }
-            Route::GetConsumerGroup(id) => {
+            GetConsumerGroup => {
                 let group = self.get_group(id).await?;
                 answer::resource(&group, &group.etag)
             }
-            Route::UpdateConsumerGroup(id) => {
+            UpdateConsumerGroup => {
                 let details = call.body()?;
                 accepted(self.update_group(id, &details, call.if_match()?).await?)
             }
-            Route::DeleteConsumerGroup(id) => {
-                accepted(self.delete_group(id, call.if_match()?).await?)
-            }
+            DeleteConsumerGroup => accepted(self.delete_group(id, call.if_match()?).await?),
 
-            Route::ListWorkRequests => {
+            ListWorkRequests => {
                 let (query, paging) = (call.query()?, call.query()?);
                 let page = self.list_work_requests(&query, &paging).await?;
                 list(page, answer::work_request)
             }
-            Route::GetWorkRequest(id) => {
-                ok(&answer::work_request(self.get_work_request(id).await?))
-            }
-            Route::ListWorkRequestErrors(id) => {
+            GetWorkRequest => ok(&answer::work_request(self.get_work_request(id).await?)),
+            ListWorkRequestErrors => {
                 // A call that fails is refused and leaves no work request.
                 self.get_work_request(id).await?;
                 ok(&json!({ "items": [] }))
             }
-            Route::ListWorkRequestLogs(id) => {
-                ok(&answer::work_log(&self.get_work_request(id).await?))
-            }
+            ListWorkRequestLogs => ok(&answer::work_log(&self.get_work_request(id).await?)),
 
-            Route::PutMessages(queue) => {
+            PutMessages => {
                 let body: Messages<Option<Vec<NewMessage>>> = call.body()?;
                 let messages = required("messages", body.messages)?;
-                if let Some(topic) = self.engine.topic(queue) {
+                if let Some(topic) = self.engine.topic(id) {
                     self.engine
                         .admit_key(Identity::of(call.0).key_id(), topic.meta.id)
                         .await?;
                 }
-                let messages = self.put_messages(queue, messages).await?;
+                let messages = self.put_messages(id, messages).await?;
                 ok(&Messages { messages })
             }
-            Route::GetMessages(queue) => {
+            GetMessages => {
                 let (scope, options): (Scope, _) = (call.query()?, call.query()?);
-                let messages = self.get_messages(scope.target(queue), options).await?;
+                let messages = self.get_messages(scope.target(id), options).await?;
                 let content_bytes = messages.iter().map(|it| it.content.len()).sum();
                 answer::ok_sized(&Messages { messages }, content_bytes)
             }
-            Route::DeleteMessage { queue, receipt } => {
+            DeleteMessage => {
                 let scope: Scope = call.query()?;
-                self.delete_message(scope.target(queue), receipt).await?;
+                self.delete_message(scope.target(id), route.receipt).await?;
                 Ok(answer::empty(StatusCode::NO_CONTENT))
             }
-            Route::UpdateMessage { queue, receipt } => {
+            UpdateMessage => {
                 let scope: Scope = call.query()?;
                 let entry = ReceiptEntry {
-                    receipt: Some(receipt.into()),
+                    receipt: Some(route.receipt.into()),
                     ..call.body()?
                 };
-                ok(&self.update_message(scope.target(queue), entry).await?)
+                ok(&self.update_message(scope.target(id), entry).await?)
             }
-            Route::DeleteMessages(queue) => {
+            DeleteMessages => {
                 let (scope, body): (Scope, Entries) = (call.query()?, call.body()?);
                 let entries = required("entries", body.entries)?;
-                ok(&self.delete_messages(scope.target(queue), &entries).await?)
+                ok(&self.delete_messages(scope.target(id), &entries).await?)
             }
-            Route::UpdateMessages(queue) => {
+            UpdateMessages => {
                 let (scope, body): (Scope, Entries) = (call.query()?, call.body()?);
                 let entries = required("entries", body.entries)?;
-                ok(&self.update_messages(scope.target(queue), &entries).await?)
+                ok(&self.update_messages(scope.target(id), &entries).await?)
             }
-            Route::GetStats(queue) => {
+            GetStats => {
                 let scope: Scope = call.query()?;
                 let channel = scope.channel_id.as_deref();
-                ok(&self.get_stats(scope.target(queue), channel).await?)
+                ok(&self.get_stats(scope.target(id), channel).await?)
             }
-            Route::ListChannels(queue) => {
+            ListChannels => {
                 let (scope, paging): (Scope, _) = (call.query()?, call.query()?);
                 let only = scope.channel_filter.as_deref();
-                let page = self.list_channels(scope.target(queue), only, &paging);
+                let page = self.list_channels(scope.target(id), only, &paging);
                 list(page.await?, |name| name)
             }
         }

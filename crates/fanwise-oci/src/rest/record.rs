@@ -5,53 +5,9 @@ use http::Request;
 
 use super::authorize::Names;
 use super::call::Call;
+use super::route::Operation::{CreateConsumerGroup, CreateQueue, PurgeQueue};
 use super::route::Route;
 use crate::PATH_PREFIX;
-
-/// Defines the list of operations, and the function that finds a route's place in it and the id in its path.
-macro_rules! operations {
-    ($($name:ident $(($id:ident))? $({$queue:ident, ..})?,)*) => {
-        /// Every operation, in the order that a record's index refers to.
-        pub const OPERATIONS: &[&str] = &[$(stringify!($name)),*];
-
-        enum Index { $($name),* }
-
-        fn index_and_id(route: Route<'_>) -> (usize, Option<&str>) {
-            match route {
-                $(Route::$name $(($id))? $({$queue, ..})? => {
-                    (Index::$name as usize, None $(.or(Some($id)))? $(.or(Some($queue)))?)
-                })*
-            }
-        }
-    };
-}
-
-operations! {
-    CreateQueue,
-    ListQueues,
-    GetQueue(id),
-    UpdateQueue(id),
-    DeleteQueue(id),
-    ChangeQueueCompartment(id),
-    PurgeQueue(id),
-    CreateConsumerGroup,
-    ListConsumerGroups,
-    GetConsumerGroup(id),
-    UpdateConsumerGroup(id),
-    DeleteConsumerGroup(id),
-    ListWorkRequests,
-    GetWorkRequest(id),
-    ListWorkRequestErrors(id),
-    ListWorkRequestLogs(id),
-    PutMessages(id),
-    GetMessages(id),
-    DeleteMessage { queue, .. },
-    UpdateMessage { queue, .. },
-    DeleteMessages(id),
-    UpdateMessages(id),
-    GetStats(id),
-    ListChannels(id),
-}
 
 /// Records what a request's head alone shows.
 pub fn record_head<B>(request: &Request<B>, record: &RequestRecord) {
@@ -64,10 +20,9 @@ pub fn record_head<B>(request: &Request<B>, record: &RequestRecord) {
 }
 
 fn record_route(route: Route, record: &RequestRecord) {
-    let (index, id) = index_and_id(route);
-    record.set_operation(Service::Oci, Some(index));
-    if let Some(id) = id {
-        record.set(Field::Resource, id);
+    record.set_operation(Service::Oci, Some(route.operation as usize));
+    if !route.id.is_empty() {
+        record.set(Field::Resource, route.id);
     }
 }
 
@@ -76,8 +31,8 @@ pub(super) fn record_call(route: Route, call: Call, record: &RequestRecord) {
     if !record.keeps_names() {
         return;
     }
-    let names = match route {
-        Route::CreateQueue | Route::CreateConsumerGroup | Route::PurgeQueue(_) => call.body(),
+    let names = match route.operation {
+        CreateQueue | CreateConsumerGroup | PurgeQueue => call.body(),
         _ => call.query::<Names>(),
     };
     let Ok(names) = names else { return };

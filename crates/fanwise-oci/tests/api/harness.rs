@@ -76,7 +76,7 @@ impl Client {
             request = request.header(*name, *value);
         }
         let request = request.body(Bytes::from(body)).unwrap();
-        let (head, body) = self.oci.handle(request).await.into_parts();
+        let (head, body) = self.oci.handle(request, &<_>::default()).await.into_parts();
         Reply {
             status: head.status.as_u16(),
             headers: head.headers,

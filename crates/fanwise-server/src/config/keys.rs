@@ -50,7 +50,7 @@ pub fn check_action(pattern: &str) -> Result<String, String> {
     let mut actions = fanwise_aws::actions()
         .chain(fanwise_oci::ACTIONS.iter().map(ToString::to_string))
         .chain(fanwise_admin::Admin::actions().map(ToString::to_string));
-    match actions.any(|action| Rule::names(pattern, &action)) {
+    match actions.any(|action| fanwise_access::matches_action(pattern, &action)) {
         true => Ok(pattern.into()),
         false => Err(format!(
             "{pattern} matches no action; they look like sqs:SendMessage, sns:*, oci:PutMessages or fanwise:Describe, and a batch counts as its single form"

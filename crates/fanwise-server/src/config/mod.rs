@@ -14,6 +14,7 @@ use std::time::UNIX_EPOCH;
 use anyhow::{Context, Error, Result, anyhow};
 use fanwise_admin::api::ConfigFile;
 use serde::Deserialize;
+use toml::de::DeTable;
 
 pub(crate) use self::declared::{Declarations, follow_cluster};
 pub use self::keys::check_action;
@@ -84,6 +85,16 @@ impl Config {
             .filter(|it| *it == b'\n')
             .count();
         anyhow!("{}:{line}: {what}", self.path.display())
+    }
+
+    /// Where the value stands that these keys lead to, if the file has one.
+    fn place_of(&self, keys: &[&str]) -> Option<Range<usize>> {
+        let (file, (first, rest)) = (DeTable::parse(&self.text).ok()?, keys.split_first()?);
+        let mut value = file.get_ref().get(*first)?;
+        for key in rest {
+            value = value.get_ref().get(*key)?;
+        }
+        Some(value.span())
     }
 
     /// The whole file, without its meaning.

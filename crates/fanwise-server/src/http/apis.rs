@@ -42,7 +42,7 @@ static AWS: Api = Api {
     may_be_anonymous: |request| !request.headers().contains_key("x-amz-target"),
     credentials: |keys, request| keys.check_sigv4(request, Timestamp::now()),
     handle: |state, request, record| {
-        Box::pin(async { state.services().aws.handle_recorded(request, record).await })
+        Box::pin(async { state.services().aws.handle(request, record).await })
     },
     record_head: fanwise_aws::record_head,
     refuse: fanwise_aws::refuse,
@@ -55,7 +55,7 @@ static OCI: Api = Api {
     may_be_anonymous: |_| false,
     credentials: |keys, request| keys.check_oci(request, Timestamp::now()),
     handle: |state, request, record| {
-        Box::pin(async { state.services().oci.handle_recorded(request, record).await })
+        Box::pin(async { state.services().oci.handle(request, record).await })
     },
     record_head: fanwise_oci::record_head,
     refuse: fanwise_oci::refuse,

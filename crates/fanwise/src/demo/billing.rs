@@ -11,12 +11,7 @@ use super::{consume, pause, spawn};
 
 pub fn start(engine: &Engine) -> Result<()> {
     let oci = Oci::new(engine.clone());
-    let queue = engine.lookup(|it| {
-        it.topics
-            .iter()
-            .find(|it| it.meta.name == "billing")
-            .cloned()
-    });
+    let queue = engine.lookup(|it| it.topics.named("billing").next().cloned());
     let queue_id = queue.context("no queue billing")?.meta.key.clone();
     for group in ["billing/invoices", "billing/expenses"] {
         consume(engine, group, 20, Duration::from_secs(1), |_| true)?;

@@ -76,17 +76,9 @@ fn consume(
     rest: Duration,
     handles: fn(&Delivery) -> bool,
 ) -> Result<()> {
-    let queue = engine.lookup(|catalog| {
-        catalog
-            .queues
-            .iter()
-            .find(|it| it.meta.name == name)
-            .map(|it| it.meta.id)
-    });
-    let (queue, own) = (
-        queue.with_context(|| format!("no queue {name}"))?,
-        engine.clone(),
-    );
+    let queue = engine.lookup(|it| it.queues.named(name).next().cloned());
+    let queue = queue.with_context(|| format!("no queue {name}"))?.meta.id;
+    let own = engine.clone();
     spawn(engine, async move {
         loop {
             let received = own

@@ -1,9 +1,7 @@
 //! OCI queues and their consumer groups. Their settings are the fields of OCI's own requests.
 
 use fanwise_model::{Api, Catalog, Subscription, Topic};
-use fanwise_oci::{
-    COMPARTMENT_DEFAULT, Capability, CapabilityDetails, GroupDetails, Oci, QueueDetails,
-};
+use fanwise_oci::{COMPARTMENT_DEFAULT, Capability, GroupDetails, Oci, QueueDetails};
 use serde::de::DeserializeOwned;
 use serde_json::{Value, json};
 
@@ -125,15 +123,10 @@ impl Admin {
 
     /// Adds the capability without which OCI shows no consumer group, not even the primary.
     async fn allow_groups(&self, queue: &Topic) -> Result<()> {
-        let mut kinds = self.oci().get_queue(&queue.meta.key).await?.capabilities;
-        if !kinds.contains(&Capability::ConsumerGroups) {
-            kinds.push(Capability::ConsumerGroups);
-            let plain = |kind| CapabilityDetails {
-                kind: Some(kind),
-                ..CapabilityDetails::default()
-            };
+        let current = self.oci().get_queue(&queue.meta.key).await?;
+        if let capabilities @ Some(_) = current.capabilities_with_groups() {
             let details = QueueDetails {
-                capabilities: Some(kinds.into_iter().map(plain).collect()),
+                capabilities,
                 ..QueueDetails::default()
             };
             self.oci()

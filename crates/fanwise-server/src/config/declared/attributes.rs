@@ -7,7 +7,7 @@ use anyhow::{Error, Result};
 use fanwise_aws::{Code, Strings, build_arn, is_account, is_region};
 use toml::Value;
 
-use super::{Name, Reconciler, place_of_refusal, unavailable};
+use super::{Name, Reconciler, unavailable, words};
 
 pub const REDRIVE_POLICY: &str = "RedrivePolicy";
 const DEAD_LETTER_TARGET: &str = "deadLetterTargetArn";
@@ -126,11 +126,8 @@ impl Reconciler<'_> {
         if error.code == Code::ServiceUnavailable {
             return unavailable(error.message);
         }
-        let settings = entry.keys().map(|it| (it.get_ref().as_str(), it.span()));
-        self.mistake(
-            place_of_refusal(&error.message, settings, place),
-            error.message,
-        )
+        let named = words(&error.message).find_map(|it| place_of(entry, it));
+        self.mistake(named.unwrap_or(place), error.message)
     }
 
     /// A refusal of one setting.

@@ -4,9 +4,8 @@ use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use anyhow::Result;
-use fanwise_admin::api::Change;
 use fanwise_aws::declared::HasAttributes;
-use fanwise_aws::sns::{CreateTopic, SetTopicAttributes, Tag, Tagging};
+use fanwise_aws::sns::{CreateTopic, Tag, Tagging};
 use fanwise_aws::sqs::{CreateQueue, SetQueueAttributes, TagQueue};
 use fanwise_aws::{Code, Strings};
 use fanwise_engine::Engine;
@@ -75,22 +74,14 @@ impl Reconciler<'_> {
             }
             let created = create(Strings::new()).await;
             created.map_err(|it| self.refusal(it, entry, name.span()))?;
-            for (key, attribute_value) in attributes {
-                let input = SetTopicAttributes {
-                    topic_arn: arn.clone(),
-                    attribute_name: key.clone(),
-                    attribute_value,
-                };
-                let set = self.aws.set_topic_attributes(&call, input).await;
+            for (key, value) in attributes {
+                let one = Strings::from([(key.clone(), value)]);
+                let set = self.aws.update_topic(&call, &arn, &one).await;
                 set.map_err(|it| self.refusal_of(it, entry, &key))?;
             }
         }
-        let tags = self.tags(entry)?;
-        if self
-            .engine
-            .topic(&arn)
-            .is_some_and(|it| lacks_tags(&it.meta, &tags))
-        {
+        let (tags, topic) = (self.tags(entry)?, self.engine.topic(&arn));
+        if topic.is_some_and(|it| lacks_tags(&it.meta, &tags)) {
             let input = Tagging {
                 resource_arn: arn.clone(),
                 tags: tags
@@ -173,15 +164,12 @@ impl Reconciler<'_> {
         after: Option<Arc<T>>,
     ) {
         let Some((before, after)) = before.zip(after) else {
-            return self.report(Change::new(resource, "created"));
+            return self.report(resource, "created");
         };
         let mut names = before.differences(&after, entry.keys().map(|it| it.get_ref().as_str()));
         names.extend((before.meta().tags != after.meta().tags).then_some(TAGS));
         if !names.is_empty() {
-            self.report(Change::new(
-                resource,
-                format_args!("updated: {}", names.join(", ")),
-            ));
+            self.report(resource, format!("updated: {}", names.join(", ")));
         }
     }
 

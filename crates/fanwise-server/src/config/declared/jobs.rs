@@ -27,12 +27,6 @@ pub struct Entry {
     start: Option<bool>,
 }
 
-impl Entry {
-    fn should_start(&self) -> bool {
-        self.start.unwrap_or(true)
-    }
-}
-
 pub struct Job {
     /// As the entry has it.
     pub file: String,
@@ -47,7 +41,8 @@ impl Job {
     /// A reload leaves a job that someone has stopped alone: it may have come only to renew a certificate.
     fn is_started_again(&self, previous: Option<&Config>) -> bool {
         let mut entries = previous.iter().flat_map(|it| &it.sections.jobs);
-        self.should_start && !entries.any(|it| *it.file.get_ref() == self.file && it.should_start())
+        self.should_start
+            && !entries.any(|it| *it.file.get_ref() == self.file && it.start != Some(false))
     }
 }
 
@@ -69,7 +64,7 @@ impl Config {
                 file: file.clone(),
                 place,
                 path,
-                should_start: entry.should_start(),
+                should_start: entry.start != Some(false),
             })
         };
         self.sections.jobs.iter().map(read).collect()

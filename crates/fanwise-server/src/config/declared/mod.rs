@@ -84,15 +84,12 @@ impl Config {
 
     fn declares_nothing(&self) -> bool {
         let file = &self.sections;
-        let entries = [
-            file.topics.len(),
-            file.queues.len(),
-            file.subscriptions.len(),
-            file.oci_queues.len(),
-            file.jobs.len(),
-            file.triggers.len(),
-        ];
-        entries == [0; 6]
+        file.topics.is_empty()
+            && file.queues.is_empty()
+            && file.subscriptions.is_empty()
+            && file.oci_queues.is_empty()
+            && file.jobs.is_empty()
+            && file.triggers.is_empty()
     }
 
     /// Settings and keys are left out, since nodes may differ in them, and so are comments and layout.
@@ -286,7 +283,8 @@ impl Reconciler<'_> {
         self.config.mistake(place, what)
     }
 
-    fn report(&self, change: Change) {
+    fn report(&self, resource: String, effect: impl Display) {
+        let change = Change::new(resource, effect);
         if self.is_real {
             self.server.setup.report(&change);
         }
@@ -301,14 +299,7 @@ impl Reconciler<'_> {
     }
 }
 
-/// The place of the setting that a refusal names, or else of its whole entry.
-fn place_of_refusal<'a>(
-    message: &str,
-    settings: impl IntoIterator<Item = (&'a str, Range<usize>)>,
-    entry: Range<usize>,
-) -> Range<usize> {
-    let mut words = message.split(|it: char| !it.is_alphanumeric() && !"_-".contains(it));
-    let settings: Vec<_> = settings.into_iter().collect();
-    let named = words.find_map(|word| settings.iter().find(|(name, _)| *name == word));
-    named.map_or(entry, |(_, place)| place.clone())
+/// The words of a refusal, one of which may name the setting at fault.
+fn words(message: &str) -> impl Iterator<Item = &str> {
+    message.split(|it: char| !it.is_alphanumeric() && !"_-".contains(it))
 }

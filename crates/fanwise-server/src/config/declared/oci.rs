@@ -1,23 +1,20 @@
 //! `[oci_queues.NAME]`: OCI queues and their consumer groups, each known by its display name.
 
 use std::collections::BTreeMap;
-use std::ops::Range;
 
 use anyhow::{Error, Result};
-use fanwise_admin::api::Change;
 use fanwise_oci::{
-    COMPARTMENT_DEFAULT, Capability, CapabilityDetails, Code, Group, GroupDetails, GroupQuery,
-    Paging, Queue, QueueDetails, QueueQuery, Sorting, TagDetails, Tags,
+    COMPARTMENT_DEFAULT, Code, Group, GroupDetails, GroupQuery, Paging, Queue, QueueDetails,
+    QueueQuery, Sorting, TagDetails, Tags,
 };
 use serde::Deserialize;
 use toml::Spanned;
 
-use super::{Name, Reconciler, place_of_refusal, unavailable};
+use super::{Name, Reconciler, unavailable, words};
+
+const SECTION: &str = "oci_queues";
 
 pub type Section = BTreeMap<Name, QueueEntry>;
-
-type Setting<T> = Option<Spanned<T>>;
-type Places = Vec<(&'static str, Option<Range<usize>>)>;
 
 #[derive(Default, Deserialize)]
 #[serde(
@@ -27,16 +24,16 @@ type Places = Vec<(&'static str, Option<Range<usize>>)>;
     expecting = "a table of an OCI queue's settings"
 )]
 pub struct QueueEntry {
-    compartment_id: Setting<String>,
-    retention_in_seconds: Setting<i64>,
-    visibility_in_seconds: Setting<i64>,
-    timeout_in_seconds: Setting<i64>,
-    dead_letter_queue_delivery_count: Setting<i64>,
-    channel_consumption_limit: Setting<i64>,
-    freeform_tags: Setting<BTreeMap<String, String>>,
+    compartment_id: Option<String>,
+    retention_in_seconds: Option<i64>,
+    visibility_in_seconds: Option<i64>,
+    timeout_in_seconds: Option<i64>,
+    dead_letter_queue_delivery_count: Option<i64>,
+    channel_consumption_limit: Option<i64>,
+    freeform_tags: BTreeMap<String, String>,
     is_primary_consumer_group_enabled: Option<bool>,
     consumer_groups: BTreeMap<Name, GroupEntry>,
-    pub(super) quota: Setting<toml::Value>,
+    pub(super) quota: Option<Spanned<toml::Value>>,
 }
 
 #[derive(Default, Deserialize)]
@@ -47,33 +44,23 @@ pub struct QueueEntry {
     expecting = "a table of a consumer group's settings"
 )]
 struct GroupEntry {
-    filter: Setting<String>,
+    filter: Option<String>,
     is_enabled: Option<bool>,
-    dead_letter_queue_delivery_count: Setting<i64>,
-    freeform_tags: Setting<BTreeMap<String, String>>,
+    dead_letter_queue_delivery_count: Option<i64>,
+    freeform_tags: BTreeMap<String, String>,
 }
 
-fn value<T: Clone>(setting: &Setting<T>) -> Option<T> {
-    setting.as_ref().map(|it| it.get_ref().clone())
-}
-
-fn place<T>(setting: &Setting<T>) -> Option<Range<usize>> {
-    setting.as_ref().map(Spanned::span)
-}
-
-fn differs<T: PartialEq>(setting: &Setting<T>, current: impl Into<T>) -> bool {
-    setting
-        .as_ref()
-        .is_some_and(|it| *it.get_ref() != current.into())
+fn differs<T: PartialEq>(setting: Option<T>, current: impl Into<T>) -> bool {
+    setting.is_some_and(|it| it != current.into())
 }
 
 /// The tags to send if the file adds to `current` or changes one of them. The API replaces them all.
-fn merged(setting: &Setting<BTreeMap<String, String>>, current: Option<&Tags>) -> TagDetails {
+fn merged(given: &BTreeMap<String, String>, current: Option<&Tags>) -> TagDetails {
     let current = current
         .map(|it| it.freeform_tags.clone())
         .unwrap_or_default();
     let mut all = current.clone();
-    all.extend(value(setting).unwrap_or_default());
+    all.extend(given.clone());
     TagDetails {
         freeform_tags: (all != current).then_some(all),
         defined_tags: None,
@@ -82,15 +69,15 @@ fn merged(setting: &Setting<BTreeMap<String, String>>, current: Option<&Tags>) -
 
 impl QueueEntry {
     fn details(&self, name: &Name, current: Option<&Tags>) -> QueueDetails {
-        let compartment = value(&self.compartment_id).unwrap_or(COMPARTMENT_DEFAULT.into());
+        let compartment = self.compartment_id.as_deref();
         QueueDetails {
             display_name: Some(name.get_ref().clone()),
-            compartment_id: Some(compartment),
-            retention_in_seconds: value(&self.retention_in_seconds),
-            visibility_in_seconds: value(&self.visibility_in_seconds),
-            timeout_in_seconds: value(&self.timeout_in_seconds),
-            dead_letter_queue_delivery_count: value(&self.dead_letter_queue_delivery_count),
-            channel_consumption_limit: value(&self.channel_consumption_limit),
+            compartment_id: Some(compartment.unwrap_or(COMPARTMENT_DEFAULT).into()),
+            retention_in_seconds: self.retention_in_seconds,
+            visibility_in_seconds: self.visibility_in_seconds,
+            timeout_in_seconds: self.timeout_in_seconds,
+            dead_letter_queue_delivery_count: self.dead_letter_queue_delivery_count,
+            channel_consumption_limit: self.channel_consumption_limit,
             tags: merged(&self.freeform_tags, current),
             ..QueueDetails::default()
         }
@@ -99,50 +86,22 @@ impl QueueEntry {
     /// What it takes to bring `queue` into line, if anything.
     fn update(&self, name: &Name, queue: &Queue) -> Option<QueueDetails> {
         let (mut details, current) = (self.details(name, Some(&queue.tags)), &queue.settings);
-        let wants_groups =
-            !self.consumer_groups.is_empty() || self.is_primary_consumer_group_enabled.is_some();
-        if wants_groups && !queue.capabilities.contains(&Capability::ConsumerGroups) {
-            let all = queue
-                .capabilities
-                .iter()
-                .chain(&[Capability::ConsumerGroups]);
-            let plain = |kind: &Capability| CapabilityDetails {
-                kind: Some(*kind),
-                ..<_>::default()
-            };
-            details.capabilities = Some(all.map(plain).collect());
+        if !self.consumer_groups.is_empty() || self.is_primary_consumer_group_enabled.is_some() {
+            details.capabilities = queue.capabilities_with_groups();
         }
         let is_needed = details.capabilities.is_some()
             || details.tags.freeform_tags.is_some()
-            || differs(&self.visibility_in_seconds, current.visibility_in_seconds)
-            || differs(&self.timeout_in_seconds, current.timeout_in_seconds)
+            || differs(self.visibility_in_seconds, current.visibility_in_seconds)
+            || differs(self.timeout_in_seconds, current.timeout_in_seconds)
             || differs(
-                &self.dead_letter_queue_delivery_count,
+                self.dead_letter_queue_delivery_count,
                 current.dead_letter_queue_delivery_count,
             )
             || differs(
-                &self.channel_consumption_limit,
+                self.channel_consumption_limit,
                 current.channel_consumption_limit,
             );
         is_needed.then_some(details)
-    }
-
-    fn places(&self) -> Places {
-        vec![
-            ("compartmentId", place(&self.compartment_id)),
-            ("retentionInSeconds", place(&self.retention_in_seconds)),
-            ("visibilityInSeconds", place(&self.visibility_in_seconds)),
-            ("timeoutInSeconds", place(&self.timeout_in_seconds)),
-            (
-                "deadLetterQueueDeliveryCount",
-                place(&self.dead_letter_queue_delivery_count),
-            ),
-            (
-                "channelConsumptionLimit",
-                place(&self.channel_consumption_limit),
-            ),
-            ("freeformTags", place(&self.freeform_tags)),
-        ]
     }
 }
 
@@ -151,9 +110,9 @@ impl GroupEntry {
         GroupDetails {
             queue_id: Some(queue_id.into()),
             display_name: Some(name.get_ref().clone()),
-            filter: value(&self.filter),
+            filter: self.filter.clone(),
             is_enabled: self.is_enabled,
-            dead_letter_queue_delivery_count: value(&self.dead_letter_queue_delivery_count),
+            dead_letter_queue_delivery_count: self.dead_letter_queue_delivery_count,
             tags: merged(&self.freeform_tags, current),
         }
     }
@@ -162,24 +121,10 @@ impl GroupEntry {
         let details = self.details(name, &group.queue_id, Some(&group.tags));
         let count = group.dead_letter_queue_delivery_count.map_or(-1, i64::from);
         let is_needed = details.tags.freeform_tags.is_some()
-            || details
-                .filter
-                .as_ref()
-                .is_some_and(|it| it.trim() != group.filter.trim())
-            || self.is_enabled.is_some_and(|it| it != is_enabled(group))
-            || differs(&self.dead_letter_queue_delivery_count, count);
+            || differs(self.filter.as_deref().map(str::trim), group.filter.trim())
+            || differs(self.is_enabled, is_enabled(group))
+            || differs(self.dead_letter_queue_delivery_count, count);
         is_needed.then_some(details)
-    }
-
-    fn places(&self) -> Places {
-        vec![
-            ("filter", place(&self.filter)),
-            (
-                "deadLetterQueueDeliveryCount",
-                place(&self.dead_letter_queue_delivery_count),
-            ),
-            ("freeformTags", place(&self.freeform_tags)),
-        ]
     }
 }
 
@@ -191,26 +136,15 @@ impl Reconciler<'_> {
     pub(super) async fn declare_oci_queues(&self) -> Result<()> {
         for (name, entry) in &self.config.sections.oci_queues {
             let queue_id = self.declare_oci_queue(name, entry).await?;
-            for (name, entry) in &entry.consumer_groups {
-                self.declare_group(name, entry, &queue_id).await?;
+            for (group, entry) in &entry.consumer_groups {
+                let declared = self.declare_group(group, entry, &queue_id).await;
+                let table = [SECTION, name.get_ref(), "consumerGroups"];
+                declared.map_err(|it| self.oci_refusal(it, &table, group))?;
             }
             // Last, so that there is no moment at which no group takes messages.
             if let Some(is_wanted) = entry.is_primary_consumer_group_enabled {
-                let refusal = |error| self.oci_refusal(error, name, Places::new());
-                if is_wanted != is_enabled(&self.oci.get_group(&queue_id).await.map_err(refusal)?) {
-                    let details = GroupDetails {
-                        is_enabled: Some(is_wanted),
-                        ..<_>::default()
-                    };
-                    self.oci
-                        .update_group(&queue_id, &details, None)
-                        .await
-                        .map_err(refusal)?;
-                    self.report(Change::new(
-                        format_args!("the primary group of {name}"),
-                        "updated",
-                    ));
-                }
+                let switched = self.switch_primary_group(name, &queue_id, is_wanted).await;
+                switched.map_err(|it| self.oci_refusal(it, &[SECTION], name))?;
             }
         }
         Ok(())
@@ -224,26 +158,27 @@ impl Reconciler<'_> {
     ) -> Result<Vec<Queue>> {
         let query = QueueQuery {
             display_name: Some(name.get_ref().clone()),
-            compartment_id: value(&entry.compartment_id),
+            compartment_id: entry.compartment_id.clone(),
             ..<_>::default()
         };
-        let found = (self
-            .oci
-            .list_queues(&query, Sorting::default(), &Paging::default()))
-        .await;
+        let (sorting, paging) = (Sorting::default(), Paging::default());
+        let found = self.oci.list_queues(&query, sorting, &paging).await;
         Ok(found
-            .map_err(|it| self.oci_refusal(it, name, entry.places()))?
+            .map_err(|it| self.oci_refusal(it, &[SECTION], name))?
             .items)
     }
 
     /// Gives the queue's id.
     async fn declare_oci_queue(&self, name: &Name, entry: &QueueEntry) -> Result<String> {
-        let refusal = |error| self.oci_refusal(error, name, entry.places());
-        let started = self.engine.now();
-        self.oci
-            .create_queue_if_missing(&entry.details(name, None))
-            .await
-            .map_err(refusal)?;
+        let refusal = |error| self.oci_refusal(error, &[SECTION], name);
+        let place = |key| {
+            self.config
+                .place_of(&[SECTION, name.get_ref(), key])
+                .unwrap_or(name.span())
+        };
+        let (started, details) = (self.engine.now(), entry.details(name, None));
+        let created = self.oci.create_queue_if_missing(&details).await;
+        created.map_err(refusal)?;
         let found = self.find_oci_queues(name, entry).await?;
         let queue = match &found[..] {
             [queue] => queue,
@@ -251,7 +186,7 @@ impl Reconciler<'_> {
                 let what = format_args!(
                     "the OCI queue {name} is in another compartment; move it with ChangeQueueCompartment"
                 );
-                return Err(self.mistake(place(&entry.compartment_id).unwrap_or(name.span()), what));
+                return Err(self.mistake(place("compartmentId"), what));
             }
             _ => {
                 let what = format_args!(
@@ -261,75 +196,87 @@ impl Reconciler<'_> {
             }
         };
         let retention = queue.settings.retention_in_seconds;
-        if differs(&entry.retention_in_seconds, retention) {
+        if differs(entry.retention_in_seconds, retention) {
             let what = format_args!(
                 "retentionInSeconds is fixed when a queue is made, and is {retention} for {name}"
             );
-            return Err(self.mistake(place(&entry.retention_in_seconds).unwrap_or_default(), what));
+            return Err(self.mistake(place("retentionInSeconds"), what));
         }
         let update = entry.update(name, queue);
         if let Some(details) = &update {
-            self.oci
-                .update_queue(&queue.id, details, None)
-                .await
-                .map_err(refusal)?;
+            let updated = self.oci.update_queue(&queue.id, details, None).await;
+            updated.map_err(refusal)?;
         }
         if queue.time_created.0 >= started {
             let effect = format!("created as {}", queue.id);
-            self.report(Change::new(format_args!("OCI queue {name}"), effect));
+            self.report(format!("OCI queue {name}"), effect);
         } else if update.is_some() {
-            self.report(Change::new(format_args!("OCI queue {name}"), "updated"));
+            self.report(format!("OCI queue {name}"), "updated");
         }
         Ok(queue.id.clone())
     }
 
-    async fn declare_group(&self, name: &Name, entry: &GroupEntry, queue_id: &str) -> Result<()> {
-        let refusal = |error| self.oci_refusal(error, name, entry.places());
-        let taken = match self
-            .oci
-            .create_group_with_stable_id(&entry.details(name, queue_id, None))
-            .await
-        {
+    async fn declare_group(
+        &self,
+        name: &Name,
+        entry: &GroupEntry,
+        queue_id: &str,
+    ) -> fanwise_oci::Result<()> {
+        let (details, resource) = (
+            entry.details(name, queue_id, None),
+            format!("consumer group {name}"),
+        );
+        let taken = match self.oci.create_group_with_stable_id(&details).await {
             Ok(work) => {
-                let effect = format!("created as {}", work.resource_id);
-                self.report(Change::new(format_args!("consumer group {name}"), effect));
+                self.report(resource, format!("created as {}", work.resource_id));
                 return Ok(());
             }
             Err(error) if error.code == Code::Conflict => error,
-            Err(error) => return Err(refusal(error)),
+            Err(error) => return Err(error),
         };
         let query = GroupQuery {
-            queue_id: Some(queue_id.into()),
-            display_name: Some(name.get_ref().clone()),
+            queue_id: details.queue_id,
+            display_name: details.display_name,
             ..<_>::default()
         };
-        let found = self
-            .oci
-            .list_groups(&query, Sorting::default(), &Paging::default())
-            .await
-            .map_err(refusal)?;
+        let (sorting, paging) = (Sorting::default(), Paging::default());
+        let found = self.oci.list_groups(&query, sorting, &paging).await?;
         // If there is none, the name is taken in another letter case.
-        let group = found.items.first().ok_or_else(|| refusal(taken))?;
+        let group = found.items.first().ok_or(taken)?;
         if let Some(details) = entry.update(name, group) {
-            self.oci
-                .update_group(&group.id, &details, None)
-                .await
-                .map_err(refusal)?;
-            self.report(Change::new(
-                format_args!("consumer group {name}"),
-                "updated",
-            ));
+            self.oci.update_group(&group.id, &details, None).await?;
+            self.report(resource, "updated");
         }
         Ok(())
     }
 
-    fn oci_refusal(&self, error: fanwise_oci::Error, name: &Name, places: Places) -> Error {
+    async fn switch_primary_group(
+        &self,
+        name: &Name,
+        id: &str,
+        is_wanted: bool,
+    ) -> fanwise_oci::Result<()> {
+        if is_wanted != is_enabled(&self.oci.get_group(id).await?) {
+            let details = GroupDetails {
+                is_enabled: Some(is_wanted),
+                ..<_>::default()
+            };
+            self.oci.update_group(id, &details, None).await?;
+            self.report(format!("the primary group of {name}"), "updated");
+        }
+        Ok(())
+    }
+
+    /// A refusal of the entry `name` in `table`, placed at the setting that it names if there is one.
+    fn oci_refusal(&self, error: fanwise_oci::Error, table: &[&str], name: &Name) -> Error {
         if error.code == Code::ServiceUnavailable {
             return unavailable(error);
         }
-        let places = places
-            .into_iter()
-            .filter_map(|(key, place)| Some((key, place?)));
-        self.mistake(place_of_refusal(&error.message, places, name.span()), error)
+        let place = |word| {
+            self.config
+                .place_of(&[table, &[name.get_ref(), word]].concat())
+        };
+        let named = words(&error.message).find_map(place);
+        self.mistake(named.unwrap_or(name.span()), &error)
     }
 }

@@ -4,7 +4,6 @@ use std::ops::Range;
 
 use anyhow::Result;
 use bytesize::ByteSize;
-use fanwise_admin::api::Change;
 use fanwise_engine::account::{KeyQuota, Quota, Quotas};
 use toml::Value;
 
@@ -110,13 +109,11 @@ impl Reconciler<'_> {
     /// A key's quota is reported with its key.
     fn report_quotas(&self, old: &Quotas, new: &Quotas) {
         let (old, new) = (&old.resources, &new.resources);
-        let set = new.iter().filter(|(id, quota)| old.get(*id) != Some(quota));
-        let removed = old.keys().filter(|id| !new.contains_key(*id));
-        for (id, effect) in set
-            .map(|it| (it.0, "set"))
-            .chain(removed.map(|it| (it, "removed")))
-        {
-            self.report(Change::new(format_args!("quota of {id}"), effect));
+        for (id, _) in new.iter().filter(|(id, quota)| old.get(*id) != Some(quota)) {
+            self.report(format!("quota of {id}"), "set");
+        }
+        for id in old.keys().filter(|id| !new.contains_key(*id)) {
+            self.report(format!("quota of {id}"), "removed");
         }
     }
 }

@@ -6,12 +6,11 @@ use std::collections::BTreeSet;
 use std::sync::Arc;
 
 use anyhow::Result;
-use fanwise_admin::api::Change;
-use fanwise_aws::declared::{DECLARED, find_subscription};
-use fanwise_aws::sns::{SetSubscriptionAttributes, Subscribe, Unsubscribe};
+use fanwise_aws::declared::DECLARED;
+use fanwise_aws::sns::{Subscribe, Unsubscribe};
 use fanwise_aws::{Code, Strings};
 use fanwise_engine::{Edit, Engine};
-use fanwise_model::{Catalog, Subscription};
+use fanwise_model::{Catalog, Change, Subscription};
 use toml::{Spanned, Value};
 
 use super::attributes::{Entry, place_of};
@@ -30,7 +29,7 @@ struct Ends {
 
 impl Ends {
     fn find<'c>(&self, catalog: &'c Catalog) -> Option<&'c Arc<Subscription>> {
-        find_subscription(catalog, &self.topic_arn, &self.endpoint)
+        catalog.subscription_to(catalog.topics.get(&self.topic_arn)?.meta.id, &self.endpoint)
     }
 }
 
@@ -84,7 +83,7 @@ impl Reconciler<'_> {
             for unmarked in found.filter(|it| !is_marked(it)) {
                 let mut marked = Subscription::clone(unmarked);
                 marked.meta.details.insert(DECLARED.into(), "true".into());
-                edit.push(fanwise_model::Change::PutSubscription(marked));
+                edit.push(Change::PutSubscription(marked));
             }
             Ok::<_, fanwise_model::Error>(())
         };
@@ -114,7 +113,7 @@ impl Reconciler<'_> {
                 .unsubscribe(&self.aws.call_as_owner(&subscription.meta.key), input)
                 .await;
             ended.map_err(unavailable)?;
-            self.report(Change::new(name, effect));
+            self.report(name, effect);
         }
         Ok(())
     }
@@ -128,12 +127,8 @@ impl Reconciler<'_> {
         let Some(backlog) = backlog.filter(|_| subscription.enabled) else {
             return Ok(0);
         };
-        let depth = real
-            .queue_stats(backlog.meta.id)
-            .await
-            .map_err(unavailable)?
-            .depth;
-        Ok(depth.visible + depth.in_flight + depth.delayed)
+        let stats = real.queue_stats(backlog.meta.id).await;
+        Ok(stats.map_err(unavailable)?.depth.total())
     }
 
     fn ends(&self, entry: &Spanned<Entry>) -> Result<Ends> {
@@ -211,13 +206,9 @@ impl Reconciler<'_> {
         let mut attributes: Vec<_> = attributes.into_iter().collect();
         // Only a body's policy may be nested, so that scope goes before the policy and the other after it.
         attributes.sort_by_key(|(key, value)| key != "FilterPolicyScope" || value != "MessageBody");
-        for (key, attribute_value) in attributes {
-            let input = SetSubscriptionAttributes {
-                subscription_arn: arn.clone(),
-                attribute_name: key.clone(),
-                attribute_value,
-            };
-            let set = self.aws.set_subscription_attributes(&call, input).await;
+        for (key, value) in attributes {
+            let one = Strings::from([(key.clone(), value)]);
+            let set = self.aws.update_subscription(&call, &arn, &one).await;
             set.map_err(|it| self.refusal_of(it, entry, &key))?;
         }
         Ok(())

@@ -5,7 +5,6 @@ use std::ops::RangeInclusive;
 use std::time::Duration;
 
 use anyhow::Result;
-use fanwise_admin::api::Change;
 use fanwise_aws::Trigger;
 use serde::Deserialize;
 use toml::{Spanned, Value};
@@ -34,18 +33,12 @@ impl Reconciler<'_> {
             (entries.map(|(name, entry)| self.trigger(name, entry))).collect::<Result<_>>()?;
         let old = self.server.aws.declared_triggers();
         let has = |all: &[Trigger], trigger: &Trigger| all.iter().any(|it| it.name == trigger.name);
-        let report = |it: &Trigger, effect| {
-            self.report(Change::new(format_args!("trigger {}", it.name), effect))
-        };
+        let report = |it: &Trigger, effect| self.report(format!("trigger {}", it.name), effect);
         for trigger in new.iter().filter(|it| !old.contains(it)) {
-            report(
-                trigger,
-                if has(&old, trigger) {
-                    "updated"
-                } else {
-                    "started"
-                },
-            );
+            match has(&old, trigger) {
+                true => report(trigger, "updated"),
+                false => report(trigger, "started"),
+            }
         }
         old.iter()
             .filter(|it| !has(&new, it))
