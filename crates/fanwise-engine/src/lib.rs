@@ -42,7 +42,7 @@ pub mod cluster {
 
     pub use crate::membership::{
         CatalogLock, CatalogUpdate, Founding, LEASE, Member, Network, NodeId, NodeParts, Registry,
-        Report, Scheduler, Undelivered, View, cut_off, founding,
+        Report, SHORT_LEASE, Scheduler, Undelivered, View, cut_off, founding,
     };
     pub use crate::router::PeerService;
     pub use crate::shard::LeaderService;

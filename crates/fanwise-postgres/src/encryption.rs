@@ -130,7 +130,7 @@ pub async fn adopt_current_key(postgres: &Postgres, keys: &Keyring) -> Result<()
 
 /// Says which member could not read what is encrypted with `key`.
 async fn member_without(postgres: &Postgres, key: KeyId) -> Result<Option<String>> {
-    postgres.evict().await?;
+    postgres.evict(&[]).await?;
     let members = postgres
         .control()
         .query("SELECT * FROM fanwise.nodes", &[])

@@ -6,7 +6,7 @@ use std::time::Duration;
 use async_trait::async_trait;
 use fanwise_engine::Clock;
 use fanwise_engine::cluster::{
-    CatalogLock, CatalogUpdate, LEASE, Member, NodeId, Registry, Report, ShardId, View,
+    CatalogLock, CatalogUpdate, LEASE, Member, NodeId, Registry, Report, SHORT_LEASE, ShardId, View,
 };
 use fanwise_store::{KeyId, KeyUse, Keyring, Store};
 use futures_util::future::join_all;
@@ -205,12 +205,17 @@ impl Registry for Postgres {
         Ok(self.keys.clone().zip(self.key_use().await?))
     }
 
-    async fn evict(&self) -> Result<()> {
-        let sql = "DELETE FROM fanwise.nodes WHERE renewed <= clock_timestamp() - make_interval(secs => $1) AND fanwise.guard()";
-        self.renewals
-            .query(sql, &[(&LEASE.as_secs_f64(), Type::FLOAT8)])
-            .await
-            .map(drop)
+    async fn evict(&self, gone: &[NodeId]) -> Result<()> {
+        let sql = "DELETE FROM fanwise.nodes
+            WHERE renewed <= clock_timestamp() - make_interval(secs => CASE WHEN id = ANY ($1) THEN $2 ELSE $3 END)
+                AND fanwise.guard()";
+        let (short, long) = (SHORT_LEASE.as_secs_f64(), LEASE.as_secs_f64());
+        let parameters = [
+            (&gone as _, Type::INT8_ARRAY),
+            (&short as _, Type::FLOAT8),
+            (&long as _, Type::FLOAT8),
+        ];
+        self.renewals.query(sql, &parameters).await.map(drop)
     }
 
     async fn leave(&self, node: NodeId) -> Result<()> {

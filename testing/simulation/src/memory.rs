@@ -15,7 +15,7 @@ use bytes::Bytes;
 use fanwise_broker::ShardId;
 use fanwise_engine::cluster::{
     CatalogLock, CatalogUpdate, LEASE, Member, Network, NodeId, NodeParts, PeerService, Registry,
-    Report, Scheduler, Undelivered, View, founding,
+    Report, SHORT_LEASE, Scheduler, Undelivered, View, founding,
 };
 use fanwise_engine::{Clock, Committer, Engine, Limits, StartError};
 use fanwise_store::{Batch, ScanVisitor, SnapshotVisitor, Store, StoreError, Table};
@@ -41,6 +41,8 @@ pub struct Faults {
     pub connect_time: Option<Duration>,
     /// Calls to and from it hang.
     pub is_cut_from_peers: bool,
+    /// Its address refuses calls as a dead node's does, though it lives.
+    pub refuses_peers: bool,
     /// The share of its calls and commits that fail, half of them after they took effect.
     pub loss: f64,
     /// Each of its calls and commits takes up to this many milliseconds longer.
@@ -271,7 +273,7 @@ impl Machine {
         outcome
     }
 
-    /// Gives the peer's service, if it is running.
+    /// Gives the peer's service, if it takes calls.
     async fn cross(&self, peer: usize) -> Result<Option<PeerService>, Undelivered> {
         self.travel().await;
         let is_cut = [self.number, peer]
@@ -284,7 +286,8 @@ impl Machine {
         if is_cut || world.is_unlucky(self.number) {
             return Err(Undelivered::Lost);
         }
-        Ok(world.machines[peer].service.clone())
+        let condition = &world.machines[peer];
+        Ok((condition.service.clone()).filter(|_| !condition.faults.refuses_peers))
     }
 }
 
@@ -313,7 +316,7 @@ impl Scheduler for Machine {
 impl Network for Machine {
     async fn call(&self, address: &str, call: Vec<u8>) -> Result<Vec<u8>, Undelivered> {
         let peer = address.parse().map_err(|_| Undelivered::NotSent)?;
-        let service = self.cross(peer).await?.ok_or(Undelivered::NotSent)?;
+        let service = self.cross(peer).await?.ok_or(Undelivered::Refused)?;
         let machine: Arc<dyn Scheduler> = Arc::new(self.cluster.machine(peer));
         let answer = machine.run(async move { service.answer(call).await });
         let answer = answer.await.map_err(|_| Undelivered::Lost)?;
@@ -362,8 +365,15 @@ impl Registry for Machine {
         self.reach(ShardId(1))
     }
 
-    async fn evict(&self) -> Result<(), StoreError> {
-        self.request(|world| world.members.retain(|_, it| it.1.elapsed() < LEASE))
+    async fn evict(&self, gone: &[NodeId]) -> Result<(), StoreError> {
+        let lease = |id: &NodeId| {
+            if gone.contains(id) {
+                SHORT_LEASE
+            } else {
+                LEASE
+            }
+        };
+        self.request(|world| world.members.retain(|id, it| it.1.elapsed() < lease(id)))
             .await
     }
 

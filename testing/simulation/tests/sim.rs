@@ -61,6 +61,7 @@ fn a_clusters_histories_keep_every_promise_and_try_every_fault() {
         "graceful leaves",
         "job rows",
         "joins",
+        "living nodes that refuse their peers",
         "outages of the database",
         "pauses past the lease",
         "replays under load",

@@ -4,19 +4,16 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 use std::time::Duration;
 
-use fanwise_model::Millis;
 use fanwise_store::StoreError;
 use futures_util::future::join_all;
 use tokio::time::{Instant, sleep, sleep_until, timeout};
 use tracing::{info, warn};
 
+use super::peers::Ping;
 use super::{
     Call, HEARTBEAT, LEASE, LINGER, Maintain, Member, Membership, NodeId, Owned, RETRY, Report,
-    View, cut_off,
+    SHORT_LEASE, View, cut_off,
 };
-
-/// A node trusts its lease a little less long than the registry, whose clock may run faster.
-const LEASE_TRUSTED: Millis = LEASE.as_millis() as Millis * 19 / 20;
 
 const RENEWAL_TIME_MAX: Duration = Duration::from_millis(2500);
 
@@ -54,8 +51,9 @@ impl Membership {
     async fn keep_lease(&self) {
         let mut steady_since = Some(Instant::now());
         loop {
+            let pause = self.time_to_heartbeat().saturating_sub(RETRY);
             sleep(RETRY).await;
-            let _ = timeout(HEARTBEAT - RETRY, self.0.renew_now.notified()).await;
+            let _ = timeout(pause, self.0.renew_now.notified()).await;
             let may_evict = steady_since.is_some_and(|since| since.elapsed() >= GRACE);
             let heartbeat = timeout(RENEWAL_TIME_MAX, self.heartbeat(may_evict)).await;
             match heartbeat.unwrap_or_else(|_| Err(StoreError::Backend("no answer in time".into())))
@@ -72,15 +70,25 @@ impl Membership {
         }
     }
 
+    /// Less than usual if the lease of a peer that has gone ends sooner.
+    fn time_to_heartbeat(&self) -> Duration {
+        let state = self.0.state.read();
+        let gone = state.gone.iter().filter_map(|id| state.view.member(*id));
+        gone.filter_map(|it| SHORT_LEASE.checked_sub(it.age))
+            .fold(HEARTBEAT, Duration::min)
+    }
+
     async fn heartbeat(&self, may_evict: bool) -> Result<(), StoreError> {
         self.renew().await?;
-        let view = self.view();
-        if let Some(dead) = view.members.iter().find(|it| may_evict && it.age >= LEASE) {
+        let (view, gone) = (self.view(), self.0.state.read().gone.clone());
+        let is_over =
+            |it: &&Member| it.age >= LEASE || (it.age >= SHORT_LEASE && gone.contains(&it.id));
+        if let Some(dead) = view.members.iter().find(is_over).filter(|_| may_evict) {
             warn!(
                 "the lease of node {} at {} has run out",
                 dead.id, dead.address
             );
-            self.0.parts.registry.evict().await?;
+            self.0.parts.registry.evict(&gone).await?;
             self.renew_soon();
         }
         Ok(())
@@ -133,7 +141,7 @@ impl Membership {
         let is_same = self.has_lease(&state)
             && state.view.owners == view.owners
             && ids(&state.view) == ids(&view);
-        state.lease_until = started + LEASE_TRUSTED;
+        state.renewed_at = Some(started);
         state.view = Arc::new(view);
         if !is_same {
             self.0.routes_changed.send_replace(());
@@ -146,7 +154,7 @@ impl Membership {
     pub(super) fn forfeit(&self) -> NodeId {
         let (id, owned) = {
             let state = &mut *self.0.state.write();
-            state.lease_until = 0;
+            state.renewed_at = None;
             (
                 std::mem::take(&mut state.id),
                 [&mut state.owned, &mut state.leaving].map(std::mem::take),
@@ -190,14 +198,15 @@ impl Membership {
         let mut missed: BTreeMap<NodeId, u32> = BTreeMap::new();
         loop {
             let (next, peers) = (Instant::now() + PING_TIME, self.peers());
-            let ping = |peer| timeout(PING_TIME, self.transmit(peer, &Call::Ping));
-            let answers = join_all(peers.iter().map(ping)).await;
+            let answers = join_all(peers.iter().map(|it| self.ping(it, PING_TIME))).await;
+            let answers = peers.iter().zip(answers);
+            let gone = answers.clone().filter(|(_, it)| *it == Ping::Gone);
+            let gone: Vec<NodeId> = gone.map(|(peer, _)| peer.id).collect();
+            if std::mem::replace(&mut self.0.state.write().gone, gone.clone()) != gone {
+                self.renew_soon();
+            }
             let (before, mut silent) = (std::mem::take(&mut missed), BTreeSet::new());
-            for (peer, _) in peers
-                .iter()
-                .zip(answers)
-                .filter(|(_, it)| !matches!(it, Ok(Ok(_))))
-            {
+            for (peer, _) in answers.filter(|(_, it)| *it != Ping::Answered) {
                 let count = before.get(&peer.id).map_or(1, |it| it.saturating_add(1));
                 missed.insert(peer.id, count);
                 if count == PINGS_MISSED_MAX {

@@ -21,6 +21,7 @@ use fanwise_model::{Error, Millis, Time};
 use futures_util::future::BoxFuture;
 use parking_lot::{Mutex, RwLock};
 use tokio::sync::{Notify, watch};
+use tokio::time::sleep;
 
 use self::catalog::Replica;
 pub use self::catalog::{Founding, founding};
@@ -42,6 +43,11 @@ pub(crate) const HEARTBEAT: Duration = Duration::from_millis(500);
 
 /// How long after its last renewal a node may be evicted.
 pub const LEASE: Duration = Duration::from_secs(5);
+
+/// The same for a node whose process has gone, by what its peers find at its address.
+///
+/// They can be wrong, as behind a firewall. So no node answers from memory for longer than this after a renewal.
+pub const SHORT_LEASE: Duration = Duration::from_secs(2);
 
 /// How long a call looks for its shard. It outlasts a failover.
 pub(crate) const CALL_TIMEOUT: Duration = Duration::from_secs(12);
@@ -100,11 +106,13 @@ struct Shared {
 struct State {
     /// Zero while it is no member.
     id: NodeId,
-    /// On [`Clock::elapsed`]. Until then nobody can evict it, so what it owns and knows is current.
-    lease_until: Millis,
+    /// On [`Clock::elapsed`]: when it began its last renewal.
+    renewed_at: Option<Millis>,
     view: Arc<View>,
     /// The peers that do not answer its pings.
     silent: BTreeSet<NodeId>,
+    /// The peers whose address refused the last ping, or has passed to another node.
+    gone: Vec<NodeId>,
     reaches_stores: Option<bool>,
     owned: [Option<Owned>; ShardId::COUNT],
     /// Being handed over. They take no new calls, but their timers still run.
@@ -210,7 +218,7 @@ impl Membership {
 
     pub fn unreadiness(&self) -> Option<&'static str> {
         let state = self.0.state.read();
-        if !self.has_lease(&state) {
+        if !self.has_renewed_within(&state, LEASE) {
             Some("this node cannot reach the database")
         } else if !state.silent.is_empty() && cut_off(&state.view).contains(&state.id) {
             Some("this node cannot reach its peers")
@@ -225,7 +233,32 @@ impl Membership {
         has_lease.then_some(()).ok_or(Error::Unavailable)
     }
 
+    /// Like [`Membership::check_lease`], but waits for a renewal that is only late.
+    pub async fn wait_for_lease(&self) -> Result<()> {
+        let is_late = || {
+            let state = self.0.state.read();
+            !self.has_lease(&state) && self.has_renewed_within(&state, LEASE)
+        };
+        let id = self.node_id();
+        while is_late() {
+            sleep(RETRY).await;
+        }
+        self.check_lease()?;
+        // If it has joined again meanwhile, what it knew before was out of date.
+        (self.node_id() == id)
+            .then_some(())
+            .ok_or(Error::Unavailable)
+    }
+
+    /// While this holds nobody can evict the node, so what it owns and knows is current.
     fn has_lease(&self, state: &State) -> bool {
-        self.0.parts.clock.elapsed() < state.lease_until
+        self.has_renewed_within(state, SHORT_LEASE)
+    }
+
+    /// A node counts a little less time than the registry, whose clock may run faster.
+    fn has_renewed_within(&self, state: &State, time: Duration) -> bool {
+        let trusted = time.as_millis() as Millis * 19 / 20;
+        let now = self.0.parts.clock.elapsed();
+        state.renewed_at.is_some_and(|at| now < at + trusted)
     }
 }

@@ -4,11 +4,13 @@
 //! value followed by a zero, or a [`CallError`] followed by a one. Nodes of two releases meet in a rolling upgrade, so
 //! add variants at the end and change none.
 
+use std::time::Duration;
+
 use fanwise_broker::ShardId;
 use fanwise_model::{Error, Receive};
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
-use tokio::time::sleep;
+use tokio::time::{sleep, timeout};
 
 use super::{LINGER, Member, Membership, NodeId, State, Undelivered};
 
@@ -85,6 +87,15 @@ pub(crate) enum Owner {
     Nobody,
 }
 
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(super) enum Ping {
+    Answered,
+    /// The peer may be slow, frozen or cut off.
+    Missed,
+    /// Its address refuses connections, or another node has it.
+    Gone,
+}
+
 impl State {
     fn reaches(&self, peer: &Member) -> bool {
         self.view.member(peer.id).is_some() && !self.silent.contains(&peer.id)
@@ -132,15 +143,32 @@ impl Membership {
         peer: &Member,
         call: &impl Serialize,
     ) -> Result<Vec<u8>, CallError> {
-        let call = encode(&(peer.id, self.catalog_version(), call));
-        match self.0.parts.network.call(&peer.address, call).await {
-            Ok(mut answer) => match answer.pop() {
-                Some(0) => Ok(answer),
-                _ => Err(decode(&answer).unwrap_or(CallError::Lost)),
-            },
-            Err(Undelivered::NotSent) => Err(CallError::NotHere),
+        match self.exchange(peer, call).await {
+            Ok(answer) => answer,
+            Err(Undelivered::NotSent | Undelivered::Refused) => Err(CallError::NotHere),
             Err(Undelivered::Lost) => Err(CallError::Lost),
         }
+    }
+
+    pub(super) async fn ping(&self, peer: &Member, time: Duration) -> Ping {
+        match timeout(time, self.exchange(peer, &Call::Ping)).await {
+            Ok(Ok(Ok(_))) => Ping::Answered,
+            Ok(Ok(Err(CallError::NotHere)) | Err(Undelivered::Refused)) => Ping::Gone,
+            _ => Ping::Missed,
+        }
+    }
+
+    async fn exchange(
+        &self,
+        peer: &Member,
+        call: &impl Serialize,
+    ) -> Result<Result<Vec<u8>, CallError>, Undelivered> {
+        let call = encode(&(peer.id, self.catalog_version(), call));
+        let mut answer = self.0.parts.network.call(&peer.address, call).await?;
+        Ok(match answer.pop() {
+            Some(0) => Ok(answer),
+            _ => Err(decode(&answer).unwrap_or(CallError::Lost)),
+        })
     }
 
     /// Reads a peer's call and gives it with its arguments, once this node knows every resource that the peer does.

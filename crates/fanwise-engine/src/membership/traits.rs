@@ -80,8 +80,9 @@ pub trait Registry: Send + Sync + 'static {
         Ok(None)
     }
 
-    /// Removes the members that are older than [`super::LEASE`], which frees their shards.
-    async fn evict(&self) -> Result<(), StoreError>;
+    /// Removes the members that are older than [`super::LEASE`], and those of `gone` that are older than
+    /// [`super::SHORT_LEASE`]. That frees their shards.
+    async fn evict(&self, gone: &[NodeId]) -> Result<(), StoreError>;
 
     /// Removes a member, which frees its shards.
     async fn leave(&self, node: NodeId) -> Result<(), StoreError>;
@@ -126,6 +127,8 @@ pub trait CatalogLock: Send {
 pub enum Undelivered {
     /// The peer has surely not seen the call.
     NotSent,
+    /// Nor has it here, since its address refuses connections.
+    Refused,
     /// It may have.
     Lost,
 }

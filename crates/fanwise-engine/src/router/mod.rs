@@ -230,7 +230,7 @@ impl Router {
             Self::Single(only) => only.barrier().await,
             Self::Cluster(node) => {
                 node.check_running()?;
-                node.membership.check_lease()?;
+                Box::pin(node.membership.wait_for_lease()).await?;
                 Box::pin(node.membership.broadcast_catalog()).await
             }
         }
@@ -245,6 +245,9 @@ impl Router {
             Self::Cluster(node) => node,
         };
         node.check_running()?;
+        if node.term.is_some() {
+            Box::pin(node.membership.wait_for_lease()).await?;
+        }
         let may_edit = || {
             // No epoch fences the catalog, and a leader whose lease is over may have a successor already.
             if node.term.is_some() {

@@ -21,9 +21,11 @@ use super::{
 
 pub struct Links {
     connector: TlsConnector,
-    /// `None` once connecting has failed, so that those who waited for it fail together.
-    by_address: Mutex<HashMap<String, Arc<OnceCell<Option<Link>>>>>,
+    by_address: Mutex<HashMap<String, Arc<Slot>>>,
 }
+
+/// It keeps a failure to connect, so that those who waited for it fail together.
+type Slot = OnceCell<Result<Link, Undelivered>>;
 
 struct Link {
     frames: mpsc::Sender<Frame>,
@@ -49,9 +51,18 @@ impl Drop for Pending<'_> {
     }
 }
 
-fn is_dead(link: &OnceCell<Option<Link>>) -> bool {
+fn is_dead(link: &Slot) -> bool {
     link.get()
-        .is_some_and(|it| it.as_ref().is_none_or(|it| it.closed.is_cancelled()))
+        .is_some_and(|it| !it.as_ref().is_ok_and(|it| !it.closed.is_cancelled()))
+}
+
+/// A proxy in front of a port that refuses connections accepts them, and then closes them.
+fn why_unconnected(error: &io::Error) -> Undelivered {
+    use io::ErrorKind::{BrokenPipe, ConnectionRefused, ConnectionReset, UnexpectedEof};
+    match error.kind() {
+        ConnectionRefused | ConnectionReset | BrokenPipe | UnexpectedEof => Undelivered::Refused,
+        _ => Undelivered::NotSent,
+    }
 }
 
 impl Links {
@@ -62,7 +73,7 @@ impl Links {
         }
     }
 
-    fn slot(&self, address: &str) -> Arc<OnceCell<Option<Link>>> {
+    fn slot(&self, address: &str) -> Arc<Slot> {
         let mut all = self.by_address.lock();
         if let Some(link) = all.get(address).filter(|it| !is_dead(it)) {
             return link.clone();
@@ -119,13 +130,9 @@ impl Network for Links {
         let connect = async || {
             let link = self.connect(address).await;
             link.inspect_err(|error| tracing::debug!("cannot connect to {address}: {error}"))
-                .ok()
+                .map_err(|error| why_unconnected(&error))
         };
-        let link = slot
-            .get_or_init(connect)
-            .await
-            .as_ref()
-            .ok_or(Undelivered::NotSent)?;
+        let link = slot.get_or_init(connect).await.as_ref().map_err(|it| *it)?;
         let room = link
             .frames
             .reserve()
@@ -148,7 +155,7 @@ impl Network for Links {
 
     fn hang_up(&self, address: &str) {
         let slot = self.by_address.lock().remove(address);
-        if let Some(Some(link)) = slot.as_ref().and_then(|it| it.get()) {
+        if let Some(Ok(link)) = slot.as_ref().and_then(|it| it.get()) {
             link.closed.cancel();
         }
     }

@@ -12,6 +12,25 @@ use crate::support::{put, refusal};
 const SHARD: ShardId = ShardId(3);
 
 #[test]
+fn only_a_node_that_has_gone_is_evicted_after_the_short_lease() {
+    RUNTIME.block_on(async {
+        let urls = [new_database().await];
+        let registry = registry(&urls).await.unwrap();
+        let mut ids = Vec::new();
+        for address in ["gone", "slow", "renews"] {
+            ids.push(registry.join(address).await.unwrap());
+        }
+        let client = connect(&urls[0]).await;
+        let age = "UPDATE fanwise.nodes
+            SET renewed = now() - CASE address WHEN 'renews' THEN interval '0 s' ELSE interval '2 s' END";
+        client.batch_execute(age).await.unwrap();
+        registry.evict(&[ids[0], ids[2]]).await.unwrap();
+        let members = registry.view().await.unwrap().members;
+        assert_eq!(Vec::from_iter(members.iter().map(|it| it.id)), ids[1..]);
+    });
+}
+
+#[test]
 fn an_evicted_node_can_neither_renew_nor_write_nor_read() {
     RUNTIME.block_on(async {
         let urls = [new_database().await, new_database().await];
@@ -22,12 +41,12 @@ fn an_evicted_node_can_neither_renew_nor_write_nor_read() {
         );
         let former = registry.claim(old, SHARD).await.unwrap().unwrap();
         put(&*former, Table::Index, b"key", b"old");
-        registry.evict().await.unwrap();
+        registry.evict(&[]).await.unwrap();
         assert!(registry.claim(new, SHARD).await.unwrap().is_none());
 
         let age = "UPDATE fanwise.nodes SET renewed = renewed - interval '7 s' WHERE address = 'a'";
         connect(&urls[0]).await.batch_execute(age).await.unwrap();
-        registry.evict().await.unwrap();
+        registry.evict(&[]).await.unwrap();
         assert!(
             registry
                 .renew(old, &Report::default())

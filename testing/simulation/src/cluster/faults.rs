@@ -92,7 +92,7 @@ async fn strike_node(world: &Rc<World>, cluster: &Cluster) -> Result<(), Violati
         return Ok(());
     }
     let (mut faults, length) = (Faults::default(), length(world));
-    let name = match world.within(0..11) {
+    let name = match world.within(0..13) {
         0 | 1 => {
             world.count("crashes", 1);
             node.check_health()?;
@@ -123,7 +123,12 @@ async fn strike_node(world: &Rc<World>, cluster: &Cluster) -> Result<(), Violati
             (faults.is_cut_from_registry, faults.is_cut_from_peers) = (true, world.one_in(3));
             "cuts from the database"
         }
-        8 => {
+        8 | 9 => {
+            // To its peers it looks dead, while its clients still reach it.
+            (faults.refuses_peers, faults.is_cut_from_registry) = (true, !world.one_in(4));
+            "living nodes that refuse their peers"
+        }
+        10 => {
             faults.is_cut_from_odd_stores = true;
             "cuts from one of two databases"
         }

@@ -2,6 +2,7 @@
 
 mod account;
 mod clocks;
+mod failover;
 mod faults;
 mod membership;
 mod replays;
