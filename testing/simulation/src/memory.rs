@@ -68,6 +68,7 @@ struct World {
     /// When the catalog's lock was taken, while it is held, and how often it has been.
     catalog_lock: (Option<Instant>, u64),
     machines: Vec<Condition>,
+    calls: u64,
 }
 
 #[derive(Default)]
@@ -106,6 +107,7 @@ impl MemoryCluster {
             updates: [(founded.catalog.version, founded.catalog.content)].into(),
             catalog_lock: (None, 0),
             machines: Vec::new(),
+            calls: 0,
         };
         Ok(Self {
             world: Arc::new(Mutex::new(world)),
@@ -145,6 +147,11 @@ impl MemoryCluster {
 
     pub fn view(&self) -> View {
         self.world.lock().view()
+    }
+
+    /// How many calls the nodes have made to each other.
+    pub fn calls(&self) -> u64 {
+        self.world.lock().calls
     }
 
     /// What a shard has stored, whoever holds it.
@@ -316,6 +323,7 @@ impl Scheduler for Machine {
 impl Network for Machine {
     async fn call(&self, address: &str, call: Vec<u8>) -> Result<Vec<u8>, Undelivered> {
         let peer = address.parse().map_err(|_| Undelivered::NotSent)?;
+        self.world().calls += 1;
         let service = self.cross(peer).await?.ok_or(Undelivered::Refused)?;
         let machine: Arc<dyn Scheduler> = Arc::new(self.cluster.machine(peer));
         let answer = machine.run(async move { service.answer(call).await });

@@ -4,6 +4,7 @@
 //! value followed by a zero, or a [`CallError`] followed by a one. Nodes of two releases meet in a rolling upgrade, so
 //! add variants at the end and change none.
 
+use std::mem::discriminant;
 use std::time::Duration;
 
 use fanwise_broker::ShardId;
@@ -14,6 +15,9 @@ use tokio::time::{sleep, timeout};
 
 use super::{LINGER, Member, Membership, NodeId, State, Undelivered};
 
+/// Most calls and answers fit, and so are not copied as they grow.
+const USUAL_BYTES: usize = 4096;
+
 #[derive(Serialize, Deserialize)]
 pub(crate) enum Call {
     Ping,
@@ -21,15 +25,15 @@ pub(crate) enum Call {
     Refresh,
     /// Only has the receiver catch up with the sender's catalog, as every call but a ping does.
     CatchUp,
-    /// Receives from these shards in turn, without waiting.
+    /// Receives from these shards in turn. It waits only if there is just one.
     Take(Vec<ShardId>, Receive),
     /// Waits until a receive from one of these shards is worth trying.
     Watch(Vec<ShardId>, Receive),
-    /// The router's operation of this number. Its arguments follow.
-    On(ShardId, u32),
+    /// The router's operation of this number. A list of shards follows, each with its arguments.
+    Run(u32),
 }
 
-#[derive(Serialize, Deserialize)]
+#[derive(Clone, Serialize, Deserialize)]
 pub(crate) enum CallError {
     /// Nothing was done: ask again, perhaps elsewhere.
     NotHere,
@@ -72,7 +76,7 @@ impl CallError {
 }
 
 pub(crate) fn encode(value: &impl Serialize) -> Vec<u8> {
-    postcard::to_extend(value, Vec::new()).expect("calls have known lengths")
+    postcard::to_extend(value, Vec::with_capacity(USUAL_BYTES)).expect("calls have known lengths")
 }
 
 pub(crate) fn decode<'a, T: Deserialize<'a>>(bytes: &'a [u8]) -> Result<T, CallError> {
@@ -85,6 +89,21 @@ pub(crate) enum Owner {
     Peer(Member),
     /// It is changing hands, or its owner does not answer.
     Nobody,
+}
+
+impl Owner {
+    pub fn peer_id(&self) -> Option<NodeId> {
+        match self {
+            Self::Peer(peer) => Some(peer.id),
+            Self::Here | Self::Nobody => None,
+        }
+    }
+}
+
+impl PartialEq for Owner {
+    fn eq(&self, other: &Self) -> bool {
+        discriminant(self) == discriminant(other) && self.peer_id() == other.peer_id()
+    }
 }
 
 #[derive(Clone, Copy, PartialEq, Eq)]

@@ -1,26 +1,28 @@
 //! Gets an operation to its shard, wherever that is now, without ever doing it twice.
 
+mod calls;
 mod depths;
 pub(crate) mod operations;
 mod peer_service;
 mod receive;
 mod split;
+mod supply;
 mod transfers;
+mod watch;
 
 use std::sync::Arc;
 
 use fanwise_account::Account;
 use fanwise_broker::ShardId;
 use fanwise_model::{Catalog, Error, Id, Queue};
-use futures_util::future::try_join_all;
-use tokio::time::{Instant, sleep};
+use futures_util::future::join_all;
 
 use self::operations::Operation;
 pub use self::peer_service::PeerService;
-use self::receive::RemotePolls;
+use self::receive::Polls;
 pub(crate) use self::split::Split;
 use crate::lifecycle::Lifecycle;
-use crate::membership::{CALL_TIMEOUT, Call, CallError, Membership, Owner, RETRY};
+use crate::membership::Membership;
 use crate::shard::Shard;
 use crate::{Edit, Result};
 
@@ -35,7 +37,7 @@ pub(crate) enum Router {
 #[derive(Clone)]
 pub(crate) struct Node {
     pub membership: Membership,
-    polls: Arc<RemotePolls>,
+    polls: Arc<Polls>,
     /// In a leader's handle, the home shard as it was opened. The handle stops when that shard does.
     pub term: Option<Shard>,
 }
@@ -56,46 +58,6 @@ impl Node {
             return Err(Error::Stopped);
         }
         Ok(())
-    }
-
-    async fn run_here<O: Operation>(
-        &self,
-        shard: ShardId,
-        operation: &O,
-    ) -> Result<O::Output, CallError> {
-        let guard = self.membership.enter(shard).ok_or(CallError::NotHere)?;
-        self.check_running()?;
-        operation.run(&guard.shard).await
-    }
-
-    /// Tries until the shard has an owner that answers.
-    async fn call<O: Operation>(&self, shard: ShardId, operation: &O) -> Result<O::Output> {
-        let give_up = Instant::now() + CALL_TIMEOUT;
-        let (is_repeatable, mut may_have_happened) = (operation.is_repeatable(), false);
-        loop {
-            let owner = self.membership.owner(shard);
-            // After the owner is known, so that a former leader never reaches its successor.
-            self.check_running()?;
-            let answer = match owner {
-                Owner::Here => self.run_here(shard, operation).await,
-                Owner::Peer(peer) => {
-                    let call = (Call::On(shard, O::NUMBER), operation);
-                    self.membership.call_peer(&peer, &call).await
-                }
-                Owner::Nobody => Err(CallError::NotHere),
-            };
-            match answer {
-                Ok(answer) => return Ok(answer),
-                // A refusal of the second try does not mean that nothing has changed.
-                Err(CallError::Refused(Error::Overloaded(_))) if may_have_happened => break,
-                Err(CallError::Refused(error)) => return Err(error),
-                Err(CallError::Lost) if !is_repeatable => break,
-                Err(_) if Instant::now() >= give_up => break,
-                Err(error) => may_have_happened |= matches!(error, CallError::Lost),
-            }
-            sleep(RETRY).await;
-        }
-        self.check_running().and(Err(Error::Unavailable))
     }
 
     fn account(&self) -> &Arc<Account> {
@@ -122,13 +84,27 @@ impl Router {
         }
     }
 
+    /// Has each shard do its own operation, and gives their outcomes in order.
+    pub async fn call_parts<O: Operation>(
+        &self,
+        parts: &[(ShardId, &O)],
+    ) -> Vec<Result<O::Output>> {
+        match self {
+            Self::Single(_) => {
+                join_all((0..parts.len()).map(|at| self.call(parts[at].0, parts[at].1))).await
+            }
+            Self::Cluster(node) => Box::pin(node.call_parts(parts)).await,
+        }
+    }
+
     /// The answers are in the order of the shards.
     pub async fn call_each<O: Operation>(
         &self,
         shards: &[ShardId],
         operation: &O,
     ) -> Result<Vec<O::Output>> {
-        try_join_all(shards.iter().map(|shard| self.call(*shard, operation))).await
+        let parts: Vec<_> = shards.iter().map(|shard| (*shard, operation)).collect();
+        self.call_parts(&parts).await.into_iter().collect()
     }
 
     /// Calls every shard that holds a part of a queue.

@@ -62,10 +62,14 @@ macro_rules! operations {
         )*
 
         impl Node {
-            /// Runs an operation that came from a peer.
-            pub(super) async fn run_encoded(&self, shard: ShardId, number: u32, arguments: &[u8]) -> Result<Vec<u8>, CallError> {
+            /// Runs operations of one kind that came from a peer.
+            pub(super) async fn run_encoded(&self, number: u32, parts: &[u8]) -> Result<Vec<u8>, CallError> {
                 match number {
-                    $($number => Ok(encode(&self.run_here(shard, &decode::<$name>(arguments)?).await?)),)*
+                    $($number => {
+                        let parts = decode::<Vec<(ShardId, $name)>>(parts)?;
+                        let parts: Vec<_> = parts.iter().map(|(shard, it)| (*shard, it)).collect();
+                        Ok(encode(&self.run_here(&parts).await))
+                    })*
                     _ => Err(CallError::not_understood()),
                 }
             }

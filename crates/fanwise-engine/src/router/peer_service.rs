@@ -17,10 +17,10 @@ impl PeerService {
                 Call::Ping | Call::CatchUp => {}
                 Call::Refresh => node.membership.renew_soon(),
                 Call::Take(shards, request) => {
-                    return Ok(encode(&node.take_here(&shards, &request).await?));
+                    return Ok(encode(&node.take_for_peer(&shards, &request).await?));
                 }
                 Call::Watch(shards, request) => node.watch_here(&shards, &request).await,
-                Call::On(shard, number) => return node.run_encoded(shard, number, arguments).await,
+                Call::Run(number) => return node.run_encoded(number, arguments).await,
             }
             Ok(Vec::new())
         };

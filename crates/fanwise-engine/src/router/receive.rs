@@ -1,111 +1,79 @@
 //! Receiving from shards on any node.
 //!
-//! A long poll on one local shard waits in that shard. One that spans shards or nodes only watches them, and takes
-//! nothing until it wakes, since a message that it took on two at once could not be given back.
+//! A long poll on one shard waits in that shard, though only for a moment if it is on another node. Any other only
+//! watches the shards, and takes nothing until it wakes, since a message that it took on two at once could not be
+//! given back.
 
-use std::collections::BTreeMap;
-use std::sync::Arc;
 use std::sync::atomic::AtomicU64;
 use std::sync::atomic::Ordering::Relaxed;
 use std::time::Duration;
 
-use fanwise_account::Holder;
 use fanwise_broker::ShardId;
-use fanwise_model::{Error, Id, Millis, Receive};
-use futures_util::future::{join_all, select_all, try_join_all};
+use fanwise_model::{Error, Millis, Purpose, Receive};
+use futures_util::future::join_all;
 use parking_lot::Mutex;
 use serde::{Deserialize, Serialize};
-use tokio::time::{Instant, sleep, timeout_at};
+use tokio::time::{Instant, sleep};
 
 use super::Node;
 use super::operations::KnowsAttempt;
-use crate::membership::{CALL_TIMEOUT, Call, CallError, Owner, RETRY};
+use super::supply::{Rank, Supplies};
+use super::watch::Watchers;
+use crate::membership::{CALL_TIMEOUT, Call, CallError, Member, Owner, RETRY};
 use crate::shard::leasing::Meter;
 use crate::{Encoded, Result};
+
+/// How long a poll waits in a peer's shard. It holds this node's memory meanwhile, and leases even if this node freezes.
+const PEER_WAIT_MAX: Millis = 100;
+
+/// With less time left, a poll asks every node, since a watch might not answer before its end.
+const WATCH_TIME_MIN: Millis = 500;
 
 #[derive(Default, Serialize, Deserialize)]
 pub(super) struct Received {
     deliveries: Vec<Encoded>,
     /// Set if some shard could not be asked, or there was no memory for its messages.
     is_partial: bool,
+    /// From a peer: how much its own clients receive from the queue.
+    demand: f32,
 }
-
-/// A queue, and the group that a receive is limited to.
-type Scope = (Id, Option<String>);
 
 /// What a node's receives share.
 #[derive(Default)]
-pub(super) struct RemotePolls {
-    /// Only the poll that holds its scope's lock watches, so that a message wakes one and not all.
-    locks: Mutex<BTreeMap<Scope, Arc<tokio::sync::Mutex<()>>>>,
+pub(super) struct Polls {
+    pub watchers: Watchers,
+    pub supplies: Mutex<Supplies>,
     receives: AtomicU64,
-}
-
-/// When dropped, forgets a scope's lock unless another poll uses it.
-struct LockCleanup<'a>(&'a RemotePolls, &'a Scope);
-
-impl RemotePolls {
-    async fn one_at_a_time(&self, scope: Scope, watch: impl Future<Output = ()>) {
-        let _cleanup = LockCleanup(self, &scope);
-        let lock = self.locks.lock().entry(scope.clone()).or_default().clone();
-        let _guard = lock.lock().await;
-        watch.await;
-    }
-}
-
-impl Drop for LockCleanup<'_> {
-    fn drop(&mut self) {
-        let mut locks = self.0.locks.lock();
-        if locks
-            .get(self.1)
-            .is_some_and(|it| Arc::strong_count(it) == 1)
-        {
-            locks.remove(self.1);
-        }
-    }
 }
 
 impl Node {
     pub async fn receive(&self, mut request: Receive) -> Result<Vec<Encoded>> {
         let until = Instant::now() + Duration::from_millis(request.wait);
+        let may_wait = || self.membership.is_serving() && Instant::now() < until;
+        let mut is_counted = false;
         loop {
             self.check_running()?;
             let shards = self.shards_to_ask(&request).await?;
-            let left = until.saturating_duration_since(Instant::now());
-            let may_wait = || self.membership.is_serving() && Instant::now() < until;
-            request.wait = if may_wait() {
-                left.as_micros().div_ceil(1000) as Millis
-            } else {
-                0
+            let now = Instant::now();
+            if shards.len() > 1 && !std::mem::replace(&mut is_counted, true) {
+                let mut supplies = self.polls.supplies.lock();
+                supplies.get_or_add(now, request.queue).count_receive(now);
+            }
+            request.wait = match may_wait() {
+                true => (until - now).as_micros().div_ceil(1000) as Millis,
+                false => 0,
             };
-
-            if let [only] = shards[..]
-                && let Some(guard) = self.membership.enter(only)
-            {
-                // The shard's own long poll is served in the commit that brings its message.
-                match guard.shard.receive(&request).await {
-                    Ok(none) if none.is_empty() && may_wait() => {}
-                    Err(Error::Stopped) => {}
-                    outcome => return outcome,
-                }
-                drop(guard);
-                sleep(RETRY.min(left)).await;
-                continue;
+            let received = self.take(&shards, &request).await?;
+            let is_over = request.max == 0 || !(received.is_partial || may_wait());
+            if !received.deliveries.is_empty() || is_over {
+                return Ok(received.deliveries);
             }
-
-            let Received {
-                deliveries,
-                is_partial,
-            } = self.take(&shards, &request).await?;
-            if !deliveries.is_empty() || request.max == 0 || !(is_partial || may_wait()) {
-                return Ok(deliveries);
-            }
-            if !is_partial {
+            if !received.is_partial {
                 if !self.watch(&shards, &request, until).await? {
                     return Ok(Vec::new());
                 }
             } else if until.elapsed() < CALL_TIMEOUT {
-                sleep(2 * RETRY).await;
+                sleep(RETRY).await;
             } else {
                 return Err(Error::Unavailable);
             }
@@ -118,9 +86,11 @@ impl Node {
             self.shards_of(request.queue, request.group.as_deref().unwrap_or_default())?;
         if let Some(attempt_id) = request.attempt_id.as_deref().filter(|_| shards.len() > 1) {
             let knows = KnowsAttempt(request.queue, attempt_id);
-            let answers = try_join_all(shards.iter().map(|it| self.call(*it, &knows))).await?;
-            if let Some(at) = answers.into_iter().position(|knows| knows) {
-                return Ok(vec![shards[at]]);
+            let parts: Vec<_> = shards.iter().map(|it| (*it, &knows)).collect();
+            for (shard, knows) in shards.iter().zip(self.call_parts(&parts).await) {
+                if knows? {
+                    return Ok(vec![*shard]);
+                }
             }
         }
         // Scrambled, since a plain count would fall in step with a consumer's round of queues.
@@ -130,47 +100,45 @@ impl Node {
         Ok(shards)
     }
 
-    /// In the order of each owner's first shard.
-    fn by_owner(&self, shards: &[ShardId]) -> Vec<(Owner, Vec<ShardId>)> {
-        let mut owners: Vec<(Owner, Vec<ShardId>)> = Vec::new();
-        for shard in shards {
-            let owner = self.membership.owner(*shard);
-            let same = owners.iter_mut().find(|(other, _)| match (other, &owner) {
-                (Owner::Peer(one), Owner::Peer(other)) => one.id == other.id,
-                (Owner::Here, Owner::Here) | (Owner::Nobody, Owner::Nobody) => true,
-                _ => false,
-            });
-            match same {
-                Some((_, shards)) => shards.push(*shard),
-                None => owners.push((owner, vec![*shard])),
-            }
-        }
-        owners
+    /// The shards by owner, in the order in which to ask them.
+    pub(super) fn ranked(
+        &self,
+        shards: &[ShardId],
+        request: &Receive,
+    ) -> Vec<(Rank, Owner, Vec<ShardId>)> {
+        let (now, owners) = (Instant::now(), self.by_owner(shards.to_vec(), |it| *it));
+        let mut supplies = (shards.len() > 1).then(|| self.polls.supplies.lock());
+        let supply = supplies.as_mut().and_then(|it| it.get(request.queue));
+        let rank = |(owner, shards): (Owner, _)| match &supply {
+            Some(it) if owner != Owner::Nobody => (it.rank(now, owner.peer_id()), owner, shards),
+            _ => (Rank::First, owner, shards),
+        };
+        let mut ranked: Vec<_> = owners.into_iter().map(rank).collect();
+        ranked.sort_by_key(|(rank, ..)| *rank);
+        ranked
     }
 
     /// Asks one node after another, until one has messages.
     async fn take(&self, shards: &[ShardId], request: &Receive) -> Result<Received> {
+        let (is_spread, will_watch) = (shards.len() > 1, request.wait >= WATCH_TIME_MIN);
+        let request = &Receive {
+            wait: if is_spread { 0 } else { request.wait },
+            ..request.clone()
+        };
         let mut nothing = Received::default();
-        for (owner, shards) in self.by_owner(shards) {
-            let received = match owner {
-                Owner::Here => self
-                    .take_here(&shards, request)
-                    .await
-                    .map_err(CallError::from),
-                Owner::Peer(peer) => {
-                    let meter = Meter::of(self.account(), request);
-                    let reserved = meter.reserve_unseen().await?;
-                    let take = Call::Take(shards, meter.within(request, reserved.amount()));
-                    let received = self.membership.call_peer(&peer, &take).await;
-                    received.map(|mut it: Received| {
-                        let entries = it.deliveries.iter().map(|it| &it.entry);
-                        let memory = meter.charge(entries, Some(reserved));
-                        meter.hand_over(memory, &mut it.deliveries);
-                        it
-                    })
-                }
+        for (rank, owner, shards) in self.ranked(shards, request) {
+            let received = match &owner {
+                _ if rank == Rank::Last && will_watch => break,
+                Owner::Here => self.take_here(&shards, request).await.map_err(Into::into),
+                Owner::Peer(peer) => self.take_from(peer, shards, request).await,
                 Owner::Nobody => Err(CallError::NotHere),
             };
+            if let Some(it) = received.as_ref().ok().filter(|_| is_spread)
+                && let Some(supply) = self.polls.supplies.lock().get(request.queue)
+            {
+                let (source, count) = (owner.peer_id(), it.deliveries.len());
+                supply.note(Instant::now(), source, count, request.max, it.demand);
+            }
             match received {
                 Ok(received) if !received.deliveries.is_empty() => return Ok(received),
                 Ok(received) => nothing.is_partial |= received.is_partial,
@@ -186,12 +154,57 @@ impl Node {
         Ok(nothing)
     }
 
-    /// Fills one receive from several shards, whose commits overlap.
-    pub(super) async fn take_here(
+    async fn take_from(
+        &self,
+        peer: &Member,
+        shards: Vec<ShardId>,
+        request: &Receive,
+    ) -> Result<Received, CallError> {
+        let meter = Meter::of(self.account(), request);
+        let reserved = meter.reserve_unseen().await?;
+        let mut within = meter.within(request, reserved.amount());
+        // Polls that wait must leave memory for receives that would find messages.
+        let answers = self.account().answers.level();
+        let may_wait = request.purpose == Purpose::Answer && answers.free() > answers.limit / 4;
+        within.wait = within.wait.min(if may_wait { PEER_WAIT_MAX } else { 0 });
+        let take = Call::Take(shards, within);
+        let mut received: Received = self.membership.call_peer(peer, &take).await?;
+        let entries = received.deliveries.iter().map(|it| &it.entry);
+        let memory = meter.charge(entries, Some(reserved));
+        meter.hand_over(memory, &mut received.deliveries);
+        Ok(received)
+    }
+
+    pub(super) async fn take_for_peer(
         &self,
         shards: &[ShardId],
         request: &Receive,
     ) -> Result<Received> {
+        let mut received = match self.take_here(shards, request).await {
+            // The peer decides how long its receive waits for memory, and whether it may wait at all.
+            Err(Error::Overloaded(_)) => self.fill(shards, request).await?,
+            received => received?,
+        };
+        if let Some(supply) = self.polls.supplies.lock().get(request.queue) {
+            received.demand = supply.demand(Instant::now());
+        }
+        Ok(received)
+    }
+
+    async fn take_here(&self, shards: &[ShardId], request: &Receive) -> Result<Received> {
+        let [only] = *shards else {
+            return self.fill(shards, request).await;
+        };
+        let mut received = Received::default();
+        match self.membership.enter(only) {
+            Some(guard) => received.deliveries = guard.shard.receive(request).await?,
+            None => received.is_partial = true,
+        }
+        Ok(received)
+    }
+
+    /// Fills one receive from several shards, whose commits overlap.
+    async fn fill(&self, shards: &[ShardId], request: &Receive) -> Result<Received> {
         let (mut received, mut rest, mut parts) =
             (Received::default(), request.clone(), Vec::new());
         for shard in shards {
@@ -234,52 +247,5 @@ impl Node {
         failure
             .filter(|_| received.deliveries.is_empty())
             .map_or(Ok(received), Err)
-    }
-
-    /// Returns false if the wait is over, and true if another try is due.
-    async fn watch(&self, shards: &[ShardId], request: &Receive, until: Instant) -> Result<bool> {
-        let _place = self.account().long_polls.try_reserve(&Holder::Unnamed, 1)?;
-        let watch = async {
-            let mut changes = self.membership.route_changes();
-            let watch = |(owner, shards): (Owner, Vec<ShardId>)| async move {
-                match owner {
-                    Owner::Here => self.watch_here(&shards, request).await,
-                    Owner::Peer(peer) => drop(
-                        self.membership
-                            .call_peer::<()>(&peer, &Call::Watch(shards, request.clone()))
-                            .await,
-                    ),
-                    Owner::Nobody => {}
-                }
-            };
-            let watches = self.by_owner(shards).into_iter().map(watch);
-            if self.membership.is_serving() {
-                tokio::select! {
-                    biased;
-                    _ = select_all(watches.map(Box::pin)) => {}
-                    _ = changes.changed() => {}
-                }
-            }
-        };
-        let scope = (request.queue, request.group.clone());
-        let woke = timeout_at(until, self.polls.one_at_a_time(scope, watch)).await;
-        Ok(woke.is_ok() && self.membership.is_serving())
-    }
-
-    /// Returns when a shard has a message for this receive, or may have gone.
-    pub(super) async fn watch_here(&self, shards: &[ShardId], request: &Receive) {
-        let mut changes = self.membership.route_changes();
-        let watch = |id: &ShardId| {
-            let shard = self.membership.enter(*id).map(|guard| guard.shard)?;
-            Some(Box::pin(async move { shard.watch(request).await }))
-        };
-        let watches: Option<Vec<_>> = shards.iter().map(watch).collect();
-        if let Some(watches) = watches.filter(|it| !it.is_empty()) {
-            tokio::select! {
-                biased;
-                _ = select_all(watches) => {}
-                _ = changes.changed() => {}
-            }
-        }
     }
 }

@@ -5,7 +5,6 @@ use std::collections::BTreeMap;
 
 use fanwise_broker::ShardId;
 use fanwise_model::Error;
-use futures_util::future::join_all;
 
 use super::Router;
 use super::operations::Operation;
@@ -48,11 +47,8 @@ impl<'a, T: Clone> Split<'a, T> {
         let parts: Vec<_> = parts
             .map(|(shard, it)| (*shard, operation(self.part(it))))
             .collect();
-        let calls: Vec<_> = parts
-            .iter()
-            .map(|(shard, it)| router.call(*shard, it))
-            .collect();
-        join_all(calls).await
+        let parts: Vec<_> = parts.iter().map(|(shard, it)| (*shard, it)).collect();
+        router.call_parts(&parts).await
     }
 
     /// Turns the shards' answers into an outcome for each item, in order.

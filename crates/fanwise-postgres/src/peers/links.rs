@@ -7,7 +7,7 @@ use std::sync::Arc;
 use async_trait::async_trait;
 use fanwise_engine::cluster::{Network, Undelivered};
 use parking_lot::Mutex;
-use tokio::io::{AsyncWriteExt, BufReader};
+use tokio::io::AsyncWriteExt;
 use tokio::net::TcpStream;
 use tokio::sync::{OnceCell, mpsc, oneshot};
 use tokio::time::timeout;
@@ -15,7 +15,7 @@ use tokio_rustls::TlsConnector;
 use tokio_util::sync::CancellationToken;
 
 use super::{
-    BUFFER_BYTES, Frame, GREETING, HANDSHAKE_TIME, PEER_NAME, QUEUED_FRAMES_MAX, read_frame,
+    Frame, GREETING, HANDSHAKE_TIME, PEER_NAME, QUEUED_FRAMES_MAX, buffered, read_frame,
     write_frames,
 };
 
@@ -87,11 +87,10 @@ impl Links {
             let mut stream = TcpStream::connect(address).await?;
             stream.set_nodelay(true)?;
             stream.write_all(GREETING).await?;
-            self.connector
-                .connect(PEER_NAME.try_into().map_err(io::Error::other)?, stream)
-                .await
+            let name = PEER_NAME.try_into().map_err(io::Error::other)?;
+            self.connector.connect(name, buffered(stream)).await
         };
-        let (reader, writer) = tokio::io::split(timeout(HANDSHAKE_TIME, handshake).await??);
+        let (mut reader, writer) = tokio::io::split(timeout(HANDSHAKE_TIME, handshake).await??);
         let (frames, outgoing) = mpsc::channel(QUEUED_FRAMES_MAX);
         let link = Link {
             frames,
@@ -100,7 +99,6 @@ impl Links {
         };
         let (calls, closed) = (link.calls.clone(), link.closed.clone());
         tokio::spawn(async move {
-            let mut reader = BufReader::with_capacity(BUFFER_BYTES, reader);
             let read = async {
                 while let Ok((id, answer)) = read_frame(&mut reader).await {
                     calls

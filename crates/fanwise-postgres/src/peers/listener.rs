@@ -14,7 +14,7 @@ use tokio_rustls::TlsAcceptor;
 use tokio_rustls::server::TlsStream;
 use tokio_util::task::AbortOnDropHandle;
 
-use super::{BUFFER_BYTES, GREETING, HANDSHAKE_TIME, QUEUED_FRAMES_MAX, read_frame, write_frames};
+use super::{GREETING, HANDSHAKE_TIME, QUEUED_FRAMES_MAX, buffered, read_frame, write_frames};
 
 #[derive(Clone)]
 pub struct PeerListener {
@@ -41,7 +41,7 @@ impl PeerListener {
             if greeting != GREETING {
                 return Err(io::Error::other("not a peer's greeting"));
             }
-            self.acceptor.accept(stream).await
+            self.acceptor.accept(buffered(stream)).await
         };
         tokio::spawn(
             self.clone()
@@ -50,12 +50,11 @@ impl PeerListener {
         Ok(())
     }
 
-    async fn serve(self, stream: TlsStream<TcpStream>) -> io::Result<()> {
-        let (reader, writer) = tokio::io::split(stream);
+    async fn serve(self, stream: TlsStream<BufReader<TcpStream>>) -> io::Result<()> {
+        let (mut reader, writer) = tokio::io::split(stream);
         let (answers, outgoing) = mpsc::channel(QUEUED_FRAMES_MAX);
         let running = Arc::new(Mutex::new(HashMap::new()));
         let read = async {
-            let mut reader = BufReader::with_capacity(BUFFER_BYTES, reader);
             loop {
                 let (id, call) = read_frame(&mut reader).await?;
                 // Locked before the task starts, so that it is entered before it can remove itself.

@@ -13,7 +13,8 @@ use std::time::Duration;
 use rustls::pki_types::{CertificateDer, PrivatePkcs8KeyDer};
 use rustls::server::WebPkiClientVerifier;
 use rustls::{ClientConfig, RootCertStore, ServerConfig};
-use tokio::io::{AsyncRead, AsyncReadExt, AsyncWrite, AsyncWriteExt, BufWriter};
+use tokio::io::{AsyncRead, AsyncReadExt, AsyncWrite, AsyncWriteExt, BufReader, BufWriter};
+use tokio::net::TcpStream;
 use tokio::sync::mpsc::Receiver;
 use tokio::time::timeout;
 use tokio_rustls::{TlsAcceptor, TlsConnector};
@@ -26,7 +27,7 @@ use crate::{Result, cryptography, failure};
 pub const PEER_NAME: &str = "peer.fanwise.invalid";
 
 /// Neither HTTP nor TLS starts with a zero.
-const GREETING: &[u8] = b"\0fanwise peer 1\n";
+const GREETING: &[u8] = b"\0fanwise peer 2\n";
 
 const HANDSHAKE_TIME: Duration = Duration::from_secs(3);
 
@@ -68,6 +69,11 @@ impl Tls {
         };
         build().map_err(|error| failure(format!("the cluster's certificate is unusable: {error}")))
     }
+}
+
+/// Goes under TLS, which by itself makes a system call for every 4 KiB that it reads.
+fn buffered(stream: TcpStream) -> BufReader<TcpStream> {
+    BufReader::with_capacity(BUFFER_BYTES, stream)
 }
 
 type Frame = (u64, Vec<u8>);

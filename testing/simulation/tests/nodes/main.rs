@@ -1,6 +1,7 @@
 //! Whole clusters in memory, in virtual time.
 
 mod account;
+mod calls;
 mod clocks;
 mod failover;
 mod faults;
