@@ -65,7 +65,7 @@ CLUSTER_BUGS = [
      "TakeTransfers(transfers)).await.or_else(|it| if BUG { Ok(()) } else { Err(it) })?"),
     ("a publish is answered before its transfers", "engine/src/shard/publish.rs",
      "|it| it.may_transfer", "|it| !BUG && it.may_transfer"),
-    ("a call whose answer was lost is reported as refused", "engine/src/router/mod.rs",
+    ("a call whose answer was lost is reported as refused", "engine/src/router/calls.rs",
      "Err(CallError::Lost) if !is_repeatable => break,",
      "Err(CallError::Lost) if BUG => return Err(Error::Conflict),"
      " Err(CallError::Lost) if !is_repeatable => break,"),
@@ -79,7 +79,7 @@ CLUSTER_BUGS = [
     ("a replay goes live with messages on their way to the log", "engine/src/replay.rs",
      "self.leader.call_all(&Flush())", "if BUG { return Ok(()); } self.leader.call_all(&Flush())"),
     ("a dead node is never evicted", "engine/src/membership/lease.rs",
-     "may_evict && it.age >= LEASE", "!BUG && may_evict && it.age >= LEASE"),
+     ".filter(|_| may_evict)", ".filter(|_| !BUG && may_evict)"),
 ]  # fmt: skip
 BUGS = [("server", *it) for it in SERVER_BUGS] + [("cluster", *it) for it in CLUSTER_BUGS]
 
