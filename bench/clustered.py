@@ -1,88 +1,214 @@
-"""The usual load on a cluster: its rate, and what each delivery costs the nodes and the database."""
+"""Loads on a cluster: what each delivery costs the nodes and the database, and how long a failover takes.
+
+FANWISE_BASELINE names another build, which takes turns with this one.
+FANWISE_SHAPES is a regular expression that picks rows by their names.
+"""
 
 import contextlib
+import os
+import re
 import signal
+import subprocess
+import sys
 import tempfile
+import time
+import urllib.request
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
 
+from botocore.exceptions import BotoCoreError, ClientError
 from cluster import Cluster, ReplicatedPostgres
-from harness import Endpoint, Server
-from rig import RATE, Report, Scale, cpu_seconds, fresh_server, load, medians, rounded, table
+from harness import BINARY, Endpoint, Server
+from job_user import eventually
+from rig import GENERATOR, RATE, Report, Scale, cpu_seconds, medians, rounded, table
 
 SETTINGS = ["max_wal_size = '8GB'", "wal_buffers = '64MB'", "shared_buffers = '1GB'"]
+SPREAD_QUEUE = {"FifoQueue": "true", "VisibilityTimeout": "120", "DeduplicationScope": "messageGroup"}
+
+# A load runs this many seconds before it is measured, and as many after.
+MARGIN = 1
+
+COLUMNS: dict[str, tuple[str, Callable[[float], str]]] = {
+    RATE: ("Deliveries a second", rounded),
+    "nodes": ("Nodes' CPU for each", "{:.1f} µs".format),
+    "database": ("Database's CPU for each", "{:.1f} µs".format),
+    "wal": ("WAL bytes for each", "{:.0f}".format),
+    "per_commit": ("Deliveries for each transaction", "{:.1f}".format),
+    "share": ("Busiest node's share of the messages", "{:.0%}".format),
+    "evictions": ("Evictions under load", "{:.0f}".format),
+    "outage": ("Service back after `kill -9`", "{:.1f} s".format),
+}
+
+
+@dataclass(frozen=True)
+class Shape:
+    """Without nodes, it is a single server. Topics have default settings, unless the one topic is spread."""
+
+    nodes: int
+    topics: int = 1
+    is_spread: bool = False
+    is_failover: bool = False
+
+
+SHAPES = {
+    "A single server, without PostgreSQL": Shape(0),
+    "1 node, 1 topic": Shape(1),
+    "1 node, 32 topics": Shape(1, topics=32),
+    "4 nodes, 32 topics": Shape(4, topics=32),
+    "1 node, 1 spread topic": Shape(1, is_spread=True),
+    "4 nodes, 1 spread topic": Shape(4, is_spread=True),
+    "Failover: 4 nodes, beside busy processes": Shape(4, is_spread=True, is_failover=True),
+}
 
 
 def make_spread(front: Endpoint) -> None:
     """These settings spread a topic's groups over the shards. The load uses what it finds under its names."""
     attributes = {"FifoTopic": "true", "FifoThroughputScope": "MessageGroup"}
     front.client("sns").create_topic(Name="load.fifo", Attributes=attributes)
-    attributes = {"FifoQueue": "true", "VisibilityTimeout": "120", "DeduplicationScope": "messageGroup"}
     for number in range(3):
-        front.client("sqs").create_queue(QueueName=f"load-{number}.fifo", Attributes=attributes)
+        front.client("sqs").create_queue(QueueName=f"load-{number}.fifo", Attributes=SPREAD_QUEUE)
 
 
-def measure(scale: Scale, port: int, nodes: list[Server], postgres: ReplicatedPostgres) -> Report:
-    def readings() -> Report:
-        [wal] = postgres.execute("SELECT (pg_current_wal_lsn() - '0/0')::bigint AS bytes")
-        on_nodes = sum(cpu_seconds(it.process.pid) for it in nodes)
-        return {
-            "nodes": on_nodes * 1e6,
-            "database": cpu_seconds(postgres.process.pid) * 1e6,
-            "wal": wal["bytes"],
-        }
-
-    before = readings()
-    result = load("sns", port, "--name", "load", "--seconds", scale.seconds(5))
-    costs = {name: (after - before[name]) / result["delivered"] for name, after in readings().items()}
-    return {RATE: result[RATE], **costs}
+def deleted_on(node: Server) -> float:
+    """The messages whose deletion this node's shards have committed."""
+    with urllib.request.urlopen(f"{node.endpoint}/metrics", timeout=60) as answer:
+        lines = answer.read().decode().splitlines()
+    return sum(float(it.split()[-1]) for it in lines if it.startswith("fanwise_queue_messages_deleted"))
 
 
-def on_single_server(scale: Scale, postgres: ReplicatedPostgres) -> Report:
-    with fresh_server() as server:
-        return measure(scale, server.port, [server], postgres)
+@contextlib.contextmanager
+def running(*command: object) -> Iterator[subprocess.Popen[str]]:
+    with subprocess.Popen(list(map(str, command)), text=True, stdout=subprocess.PIPE) as process:
+        try:
+            yield process
+        finally:
+            process.kill()
 
 
-def on_cluster(scale: Scale, postgres: ReplicatedPostgres, count: int, is_spread: bool) -> Report:
-    url = postgres.create("bench")
-    with (
-        tempfile.TemporaryDirectory() as folder,
-        Cluster(Path(folder), lambda _: ["--store", url], count) as cluster,
-    ):
-        front = cluster if count > 1 else cluster.nodes[0]
-        if is_spread:
-            make_spread(front)
-        outcome = measure(scale, front.port, cluster.nodes, postgres)
-    postgres.execute("DROP DATABASE bench WITH (FORCE)")
-    return outcome
+@contextlib.contextmanager
+def loading(shape: Shape, port: int, nodes: list[Server], seconds: int) -> Iterator[subprocess.Popen[str]]:
+    """Gives the generator once messages flow. They do so for at least `seconds` more."""
+    options = ["--name", "load", "--topics", shape.topics, "--seconds", seconds + 2 * MARGIN]
+    with running(GENERATOR, "load", "sns", "--target", f"127.0.0.1:{port}", *options) as load:
+        eventually(lambda: load.poll() is not None or any(map(deleted_on, nodes)), 300, pause=0.1)
+        time.sleep(MARGIN)
+        yield load
+
+
+def fail(load: subprocess.Popen[str]) -> SystemExit:
+    return SystemExit(f"The load failed: {load.communicate()[0]}")
+
+
+def costs(scale: Scale, shape: Shape, port: int, nodes: list[Server], postgres: ReplicatedPostgres) -> Report:
+    """From the middle of a load, so that making and deleting its resources is left out."""
+
+    def readings() -> tuple[Report, list[float]]:
+        [totals] = postgres.execute(
+            "SELECT (pg_current_wal_lsn() - '0/0')::bigint AS wal, txid_current() AS transactions"
+        )
+        deleted = [deleted_on(it) for it in nodes]
+        totals["nodes"] = sum(cpu_seconds(it.process.pid) for it in nodes) * 1e6
+        totals["database"] = cpu_seconds(postgres.process.pid) * 1e6
+        return totals | {"seconds": time.monotonic()}, deleted
+
+    seconds = scale.seconds(4)
+    with loading(shape, port, nodes, seconds) as load:
+        before, deleted_before = readings()
+        time.sleep(seconds)
+        after, deleted_after = readings()
+        if load.wait() != 0:
+            raise fail(load)
+    shares = [end - start for start, end in zip(deleted_before, deleted_after, strict=True)]
+    used, delivered = {name: after[name] - before[name] for name in after}, sum(shares)
+    if delivered <= 0:
+        raise SystemExit("The load ended before it was measured: the machine is too busy")
+    report = {RATE: delivered / used["seconds"], "nodes": used["nodes"] / delivered}
+    if shape.nodes:
+        report |= {name: used[name] / delivered for name in ("database", "wal")}
+        report["per_commit"] = delivered / used["transactions"]
+    if shape.nodes > 1:
+        report["share"] = max(shares) / delivered
+    return report
+
+
+def seconds_to_serve(cluster: Cluster) -> float:
+    """Kills the leader, and waits until every shard has taken a message through the balancer."""
+    sqs = cluster.client("sqs")
+    url = sqs.get_queue_url(QueueName="probe.fifo")["QueueUrl"]
+
+    def is_sent(groups: range) -> bool:
+        same = ["Id", "MessageBody", "MessageGroupId", "MessageDeduplicationId"]
+        entries = [dict.fromkeys(same, str(it)) for it in groups]
+        with contextlib.suppress(BotoCoreError, ClientError):
+            return not sqs.send_message_batch(QueueUrl=url, Entries=entries).get("Failed")
+        return False
+
+    killed = time.monotonic()
+    cluster.nodes[0].kill()
+    # Enough groups to leave no shard out.
+    for first in range(0, 100, 10):
+        eventually(partial(is_sent, range(first, first + 10)))
+    return time.monotonic() - killed
+
+
+def failover(scale: Scale, shape: Shape, cluster: Cluster) -> Report:
+    """Full load, with a busy process for each core beside it, and then a kill in the middle of the load."""
+    cluster.client("sqs").create_queue(QueueName="probe.fifo", Attributes=SPREAD_QUEUE)
+    seconds, members = scale.seconds(8), cluster.member_ids()
+    spin = f"import time\nend = time.monotonic() + {seconds}\nwhile time.monotonic() < end: pass"
+    with loading(shape, cluster.port, cluster.nodes, seconds + 60) as load, contextlib.ExitStack() as stack:
+        for busy in [
+            stack.enter_context(running(sys.executable, "-c", spin)) for _ in os.sched_getaffinity(0)
+        ]:
+            busy.wait()
+        # A node that is evicted joins again under a new id.
+        evictions = len(members - cluster.member_ids())
+        if load.poll() is not None and not evictions:
+            raise fail(load)
+        return {"evictions": evictions, "outage": seconds_to_serve(cluster)}
+
+
+def measure(scale: Scale, postgres: ReplicatedPostgres, shape: Shape, binary: Path) -> Report:
+    postgres.execute("DROP DATABASE IF EXISTS bench WITH (FORCE)")
+    with tempfile.TemporaryDirectory() as folder:
+        if not shape.nodes:
+            with Server(Path(folder), binary=binary) as server:
+                return costs(scale, shape, server.port, [server], postgres)
+        url = postgres.create("bench")
+        with Cluster(Path(folder), lambda _: ["--store", url], shape.nodes, binary=binary) as cluster:
+            front = cluster if shape.nodes > 1 else cluster.nodes[0]
+            if shape.is_spread:
+                make_spread(front)
+            if shape.is_failover:
+                return failover(scale, shape, cluster)
+            return costs(scale, shape, front.port, cluster.nodes, postgres)
 
 
 def cluster(scale: Scale) -> str:
+    builds = {"": BINARY}
+    if baseline := os.environ.get("FANWISE_BASELINE"):
+        builds[" (baseline)"] = Path(baseline).resolve()
+    shapes = {
+        name: it for name, it in SHAPES.items() if re.search(os.environ.get("FANWISE_SHAPES", ""), name)
+    }
+    if not shapes:
+        raise SystemExit(f"FANWISE_SHAPES matches none of: {'; '.join(SHAPES)}")
     with contextlib.closing(ReplicatedPostgres()) as postgres:
         for setting in SETTINGS:
             postgres.execute(f"ALTER SYSTEM SET {setting}")
         postgres.restart(signal.SIGINT)
-        nodes = partial(on_cluster, scale, postgres)
-        results = medians(
-            scale,
-            {
-                "A single server, without PostgreSQL": partial(on_single_server, scale, postgres),
-                "1 node, on one shard": partial(nodes, 1, False),
-                "1 node, spread": partial(nodes, 1, True),
-                "2 nodes, spread": partial(nodes, 2, True),
-                "4 nodes, spread": partial(nodes, 4, True),
-            },
-        )
+        contenders: dict[str, Callable[[], Report]] = {
+            name + suffix: partial(measure, scale, postgres, shape, binary)
+            for name, shape in shapes.items()
+            for suffix, binary in builds.items()
+        }
+        results = medians(scale, contenders, worst={"evictions", "outage"})
     return table(
-        [
-            "Shape",
-            "Deliveries a second",
-            "Nodes' CPU for each",
-            "Database's CPU for each",
-            "WAL bytes for each",
-        ],
+        ["Shape", *(title for title, _ in COLUMNS.values())],
         (
-            [name, rounded(it[RATE]), f"{it['nodes']:.1f} µs", f"{it['database']:.1f} µs", f"{it['wal']:.0f}"]
+            [name, *(show(it[field]) if field in it else "" for field, (_, show) in COLUMNS.items())]
             for name, it in results.items()
         ),
     )

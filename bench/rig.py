@@ -8,7 +8,7 @@ import statistics
 import subprocess
 import tempfile
 import time
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Container, Iterable, Iterator
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -50,12 +50,17 @@ def rounded(number: float) -> str:
     return f"{float(f'{number:.3g}'):,.0f}"
 
 
-def medians(scale: Scale, contenders: dict[str, Callable[[], Report]], count: int = 0) -> dict[str, Report]:
-    """The median of each figure. The contenders take turns, so that a slow minute falls on all of them."""
+def medians(
+    scale: Scale, contenders: dict[str, Callable[[], Report]], count: int = 0, worst: Container[str] = ()
+) -> dict[str, Report]:
+    """The median of each figure, or the largest of those in `worst`.
+
+    The contenders take turns, so that a slow minute falls on all of them.
+    """
     rounds = [{name: run() for name, run in contenders.items()} for _ in range(count or scale.rounds)]
     return {
         name: {
-            field: statistics.median(each[name][field] for each in rounds)
+            field: (max if field in worst else statistics.median)([each[name][field] for each in rounds])
             for field, value in rounds[0][name].items()
             if type(value) in (int, float)
         }

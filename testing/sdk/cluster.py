@@ -143,12 +143,12 @@ class ReplicatedPostgres(Postgres):
 class Cluster(Endpoint):
     """`arguments(node)` gives each node's flags."""
 
-    def __init__(self, folder, arguments, count=3, environment=None):
+    def __init__(self, folder, arguments, count=3, environment=None, binary=BINARY):
         self.nodes, self.balancer, self.port = [], None, free_port()
         self.endpoint, self.folder = f"http://127.0.0.1:{self.port}", folder
         for number in range(count):
             (folder / f"node{number}").mkdir()
-            node = Server(folder / f"node{number}", environment=environment)
+            node = Server(folder / f"node{number}", environment=environment, binary=binary)
             node.arguments = [*arguments(node), "--base-url", self.endpoint]
             self.nodes.append(node)
 
@@ -176,13 +176,16 @@ class Cluster(Endpoint):
     def status(self, *options):
         flags = self.nodes[-1].arguments
         stores = [f"--store={flags[at + 1]}" for at, flag in enumerate(flags) if flag == "--store"]
-        command = [BINARY, "cluster", "status", *stores, *options]
+        command = [self.nodes[-1].binary, "cluster", "status", *stores, *options]
         return subprocess.run(command, capture_output=True, text=True, timeout=60)
 
     def shares(self):
         """The shards that each address holds."""
         status = self.status("--json").stdout
         return {it["address"]: it["shards"] for it in json.loads(status)["nodes"]} if status else {}
+
+    def member_ids(self):
+        return {it["id"] for it in json.loads(self.status("--json").stdout)["nodes"]}
 
     def wait_until_even(self):
         def is_even():

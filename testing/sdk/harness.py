@@ -57,8 +57,13 @@ class Server(Endpoint):
     poll_seconds = 0.01
 
     def __init__(
-        self, folder: Path, arguments: Iterable[str | Path] = (), environment: dict[str, str] | None = None
+        self,
+        folder: Path,
+        arguments: Iterable[str | Path] = (),
+        environment: dict[str, str] | None = None,
+        binary: Path = BINARY,
     ) -> None:
+        self.binary = binary
         self.data = folder / "data"
         self.log = folder / "server.log"
         self.port = free_port()
@@ -78,7 +83,7 @@ class Server(Endpoint):
 
     def start(self) -> Self:
         storage: list[Any] = [] if {"--memory", "--store"} & set(self.arguments) else ["--data", self.data]
-        command = [BINARY, "serve", *storage, "--listen", f"127.0.0.1:{self.port}", *self.arguments]
+        command = [self.binary, "serve", *storage, "--listen", f"127.0.0.1:{self.port}", *self.arguments]
         with self.log.open("ab") as log:
             self.process = subprocess.Popen(
                 [*self.wrapper, *command], stdout=log, stderr=log, env=os.environ | self.environment

@@ -42,16 +42,19 @@ pub struct Options {
     /// Subscribers; sqs always has one
     #[arg(long, default_value_t = 3, value_parser = value_parser!(u32).range(1..=100))]
     fanout: u32,
+    /// Topics, queues or streams, each with its own groups, publishers and subscribers
+    #[arg(long, default_value_t = 1, value_parser = value_parser!(u32).range(1..=250))]
+    topics: u32,
     /// For sns: deliver in the JSON envelope instead of raw
     #[arg(long)]
     envelope: bool,
     /// For sns: three attributes on each message, a filter on them, and receives that ask for all
     #[arg(long)]
     attributes: bool,
-    /// Shared evenly by the publishers and each subscriber
+    /// Shared evenly by the publishers and each subscriber, with at least one for each in every topic
     #[arg(long, default_value_t = 32, value_parser = value_parser!(u32).range(2..=1000))]
     connections: u32,
-    /// Overrides the publishers' share of the connections; never more than --groups
+    /// Overrides the share of each topic's publishers; never more than its groups
     #[arg(long, value_parser = value_parser!(u32).range(1..=1000))]
     publishers: Option<u32>,
     /// Overrides each subscriber's share of the connections
@@ -99,6 +102,7 @@ pub enum Mode {
 }
 
 /// The options, with their defaults worked out.
+#[derive(Clone)]
 pub struct Config {
     pub backend: Protocol,
     pub target: SocketAddr,
@@ -110,10 +114,12 @@ pub struct Config {
     pub groups: usize,
     pub batch: usize,
     pub fanout: usize,
+    pub topics: usize,
     pub envelope: bool,
     pub attributes: bool,
+    /// Of all topics together.
     pub publishers: usize,
-    /// Connections for each subscriber.
+    /// Connections for each subscriber of each topic.
     pub consumers: usize,
     pub window: u64,
     pub duration: Duration,
@@ -143,7 +149,15 @@ impl Config {
             Protocol::Sqs => 1,
             _ => options.fanout,
         };
-        let share = (options.connections / (fanout + 1)).max(1);
+        let topics = options.topics;
+        if options.groups < topics {
+            return Err("--groups must be at least --topics".into());
+        }
+        let share = (options.connections / (fanout + 1) / topics).max(1);
+        let publishers = options
+            .publishers
+            .unwrap_or(share)
+            .min(options.groups / topics);
         Ok(Self {
             backend: options.backend,
             target: options.target,
@@ -154,9 +168,10 @@ impl Config {
             groups: options.groups as usize,
             batch: options.batch as usize,
             fanout: fanout as usize,
+            topics: topics as usize,
             envelope: options.envelope,
             attributes: options.attributes,
-            publishers: options.publishers.unwrap_or(share).min(options.groups) as usize,
+            publishers: (publishers * topics) as usize,
             consumers: options.consumers.unwrap_or(share) as usize,
             window: options.window,
             duration: Duration::from_secs(options.seconds),
@@ -165,6 +180,15 @@ impl Config {
             timeout: Duration::from_secs(options.timeout),
             pid: options.pid,
         })
+    }
+
+    /// The settings for the connections of one topic, which differ only in its name.
+    pub fn of_topic(&self, number: usize) -> Self {
+        let mut config = self.clone();
+        if self.topics > 1 {
+            put!(config.name, "t{number}");
+        }
+        config
     }
 }
 
@@ -215,6 +239,9 @@ pub mod tests {
         assert_eq!(shape(parse("sns", "").unwrap()), (8, 3, 8));
         assert_eq!(shape(parse("sqs", "").unwrap()), (16, 1, 16));
         assert_eq!(shape(parse("sns", "--groups 1").unwrap()), (1, 3, 8));
+        assert_eq!(shape(parse("sns", "--topics 4").unwrap()), (8, 3, 2));
+        assert_eq!(shape(parse("sns", "--topics 32").unwrap()), (32, 3, 1));
+        assert!(parse("sns", "--topics 3 --groups 2").is_err());
         assert!(parse("sns", "--fill 1 --drain").is_err());
     }
 }

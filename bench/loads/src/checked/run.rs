@@ -164,11 +164,16 @@ pub async fn run<B: Backend>(config: &'static Config) -> Result<(Value, u8)> {
     }
     let filling = matches!(config.mode, Mode::Fill(_));
     let writers = config.publishers * usize::from(config.mode != Mode::Drain);
-    let readers = config.consumers * config.fanout * usize::from(!filling);
-    let resources = timed(B::setup(config)).await?;
+    let readers = config.consumers * config.fanout * config.topics * usize::from(!filling);
+    let mut topics = Vec::new();
+    for number in 0..config.topics {
+        let own: &'static Config = Box::leak(Box::new(config.of_topic(number)));
+        topics.push((own, timed(B::setup(own)).await?));
+    }
+    // A group has one publisher and so one topic. The ledger counts the same subscriber of every topic as one.
     let mut connections = Vec::new();
-    for _ in 0..writers + readers {
-        connections.push(timed(B::connect(config, &resources)).await?);
+    for (own, resources) in topics.iter().cycle().take(writers + readers) {
+        connections.push(timed(B::connect(own, resources)).await?);
     }
 
     let cpu_before = cpu();
@@ -184,7 +189,8 @@ pub async fn run<B: Backend>(config: &'static Config) -> Result<(Value, u8)> {
         if i < writers {
             publishers.spawn_local(publisher(run.clone(), backend, i));
         } else {
-            consumers.spawn_local(consumer(run.clone(), backend, i % config.fanout));
+            let sub = i / config.topics % config.fanout;
+            consumers.spawn_local(consumer(run.clone(), backend, sub));
         }
     }
     let mut outcome = supervise(&run, &mut publishers, &mut consumers).await;
@@ -199,11 +205,10 @@ pub async fn run<B: Backend>(config: &'static Config) -> Result<(Value, u8)> {
     let error = outcome.err().map(|e| e.to_string());
     let (report, code) = report::<B>(config, &run.ledger.borrow(), error, cpu_used, rss);
     // A failed run's queues stay for inspection.
-    if code == 0
-        && !filling
-        && let Err(error) = timed(B::teardown(config, &resources)).await
-    {
-        eprintln!("could not clean up: {error}");
+    for (own, resources) in topics.iter().filter(|_| code == 0 && !filling) {
+        if let Err(error) = timed(B::teardown(own, resources)).await {
+            eprintln!("could not clean up: {error}");
+        }
     }
     Ok((report, code))
 }
@@ -263,6 +268,7 @@ fn report<B: Backend>(
         "groups": config.groups,
         "batch": config.batch,
         "fanout": config.fanout,
+        "topics": config.topics,
         "publishers": config.publishers,
         "consumers": config.consumers,
         "error": error,
