@@ -8,12 +8,39 @@ const STEP: usize = 32;
 /// Appends `text` in quotes.
 #[inline]
 pub fn write_string(text: &str, out: &mut Vec<u8>) {
-    out.push(b'"');
-    match text.len() <= STEP && is_plain(text.as_bytes()) {
-        true => out.extend_from_slice(text.as_bytes()),
-        false => write_escaped(text.as_bytes(), out),
+    let bytes = text.as_bytes();
+    let is_written = match bytes.len() {
+        1 => write_short::<1>(bytes, out),
+        2..4 => write_short::<2>(bytes, out),
+        4..8 => write_short::<4>(bytes, out),
+        8..16 => write_short::<8>(bytes, out),
+        16..=32 => write_short::<16>(bytes, out),
+        _ => false,
+    };
+    if !is_written {
+        out.push(b'"');
+        write_escaped(bytes, out);
+        out.push(b'"');
     }
-    out.push(b'"');
+}
+
+/// Writes `N` to `2 * N` bytes, unless they need an escape. Two pieces of a fixed size, which may overlap, are checked
+/// and copied without a loop or a call.
+#[inline(always)]
+fn write_short<const N: usize>(bytes: &[u8], out: &mut Vec<u8>) -> bool {
+    let (Some(first), Some(last)) = (bytes.first_chunk::<N>(), bytes.last_chunk::<N>()) else {
+        return false;
+    };
+    if !(is_plain(first) && is_plain(last)) {
+        return false;
+    }
+    let start = out.len();
+    out.extend_from_slice(&[b'"'; 34][..2 * N + 2]);
+    let inside = &mut out[start + 1..][..bytes.len()];
+    inside[..N].copy_from_slice(first);
+    inside[bytes.len() - N..].copy_from_slice(last);
+    out.truncate(start + bytes.len() + 2);
+    true
 }
 
 fn write_escaped(mut rest: &[u8], out: &mut Vec<u8>) {
@@ -64,6 +91,25 @@ fn escape_byte(byte: u8, out: &mut Vec<u8>) {
 #[cfg(test)]
 mod tests {
     use super::*;
+
+    #[test]
+    fn a_quote_is_escaped_at_each_place_of_each_length() {
+        for length in 0..40 {
+            for place in 0..=length {
+                let letter = |at| {
+                    if at == place {
+                        '"'
+                    } else {
+                        char::from(b'0' + at)
+                    }
+                };
+                let text: String = (0..length).map(letter).collect();
+                let mut json = b"[".to_vec();
+                write_string(&text, &mut json);
+                assert_eq!(json, format!("[{text:?}").into_bytes());
+            }
+        }
+    }
 
     #[test]
     fn any_text_reads_back_as_it_was() {

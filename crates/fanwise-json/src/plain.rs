@@ -4,29 +4,19 @@ use wide::u8x16;
 
 /// The place of the first quote, backslash or control character from `at` on, or else the length.
 #[inline(always)]
-pub fn plain_end(bytes: &[u8], at: usize) -> usize {
-    // Most names and values end within one step.
-    if let Some(chunk) = bytes.get(at..at + 16).and_then(<[u8]>::first_chunk)
-        && let found @ 1.. = special_bytes(chunk)
-    {
-        return at + found.trailing_zeros() as usize;
-    }
-    search(bytes, at)
-}
-
-/// Whether a string needs no escape.
-#[inline(always)]
-pub(crate) fn is_plain(bytes: &[u8]) -> bool {
-    bytes.len() < 16 && is_short_and_plain(bytes) || search(bytes, 0) == bytes.len()
-}
-
-fn search(bytes: &[u8], mut at: usize) -> usize {
+pub fn plain_end(bytes: &[u8], mut at: usize) -> usize {
     while let Some(chunk) = bytes.get(at..).and_then(<[u8]>::first_chunk) {
         match special_bytes(chunk) {
             0 => at += 16,
             found => return at + found.trailing_zeros() as usize,
         }
     }
+    plain_end_in_tail(bytes, at)
+}
+
+/// For fewer than sixteen bytes.
+#[inline(never)]
+fn plain_end_in_tail(bytes: &[u8], at: usize) -> usize {
     let rest = bytes.get(at..).unwrap_or_default();
     at + match bytes.last_chunk() {
         // The last sixteen bytes overlap those already seen, whose bits are shifted out.
@@ -39,20 +29,12 @@ fn search(bytes: &[u8], mut at: usize) -> usize {
     }
 }
 
-/// Checks four to fifteen bytes at once, by pieces that overlap. False for fewer.
+/// Whether up to sixteen bytes need no escape.
 #[inline(always)]
-fn is_short_and_plain(bytes: &[u8]) -> bool {
-    let ends = |first: u64, last: u64| {
-        special_bytes(&(u128::from(first) << 64 | u128::from(last)).to_le_bytes()) == 0
-    };
-    if let (Some(first), Some(last)) = (bytes.first_chunk(), bytes.last_chunk()) {
-        return ends(u64::from_le_bytes(*first), u64::from_le_bytes(*last));
-    }
-    let (Some(first), Some(last)) = (bytes.first_chunk(), bytes.last_chunk()) else {
-        return false;
-    };
-    let both = u64::from(u32::from_le_bytes(*first)) << 32 | u64::from(u32::from_le_bytes(*last));
-    ends(both, both)
+pub(crate) fn is_plain<const N: usize>(bytes: &[u8; N]) -> bool {
+    let mut chunk = [0; 16];
+    chunk[..N].copy_from_slice(bytes);
+    special_bytes(&chunk) & ((1 << N) - 1) == 0
 }
 
 /// A bit for each byte that a string must escape.
@@ -76,7 +58,6 @@ mod tests {
                     let mut bytes: Vec<u8> =
                         b" \x7f\xffa".iter().copied().cycle().take(length).collect();
                     bytes[place] = special;
-                    assert!(!is_plain(&bytes) && is_plain(&bytes[..place]));
                     for start in 0..=length {
                         let expected = if start <= place { place } else { length };
                         assert_eq!(plain_end(&bytes, start), expected);

@@ -3,7 +3,7 @@
 use crate::args::{Binding, QueryArgs, assign};
 use crate::input::{Inputs, Next};
 use crate::progress::{self, Progress};
-use crate::read::{Columns, read_reference, read_text};
+use crate::read::{Columns, ReadError, read_reference, read_text};
 use crate::write::Outputs;
 use anyhow::{Context, Result, anyhow, bail, ensure};
 use fanwise_sql::{
@@ -173,27 +173,37 @@ impl Feeder<'_> {
         Ok(())
     }
 
+    #[inline(always)]
     fn feed_one(&mut self, input: usize) -> Result<()> {
-        let sink = &mut |row: Row| self.outputs.write(row);
-        let (position, outcome) = match self.inputs.read(input)? {
-            Next::Event(event) => (event.position, self.run.push(event, sink)),
-            Next::Unreadable { position, reason } => {
-                self.unreadable += 1;
-                return self.tolerate(input, position, &Fault::Malformed(reason));
-            }
-            Next::File => return Ok(()),
-            Next::End => {
-                return self
-                    .run
-                    .finish_input(input, sink)
-                    .map_err(|it| self.inputs.explain(it));
-            }
-        };
-        match outcome.map_err(|it| self.inputs.explain(it))? {
-            Outcome::Accepted => Ok(()),
-            Outcome::Adjusted(fault) | Outcome::Dropped(fault) => {
+        match self.inputs.advance(input) {
+            Ok(true) => {}
+            other => return self.go_without_event(input, other.err()),
+        }
+        let event = self.inputs.event(input);
+        let position = event.position;
+        match self
+            .run
+            .push(event, &mut |row: Row| self.outputs.write(row))
+        {
+            Ok(Outcome::Accepted) => Ok(()),
+            Ok(Outcome::Adjusted(fault) | Outcome::Dropped(fault)) => {
                 self.tolerate(input, position, &fault)
             }
+            Err(error) => Err(self.inputs.explain(error)),
+        }
+    }
+
+    #[cold]
+    fn go_without_event(&mut self, input: usize, error: Option<Box<ReadError>>) -> Result<()> {
+        match self.inputs.without_event(input, error)? {
+            Next::Event(_) | Next::File => Ok(()),
+            Next::Unreadable { position, reason } => {
+                self.unreadable += 1;
+                self.tolerate(input, position, &Fault::Malformed(reason))
+            }
+            Next::End => (self.run)
+                .finish_input(input, &mut |row: Row| self.outputs.write(row))
+                .map_err(|it| self.inputs.explain(it)),
         }
     }
 

@@ -91,26 +91,52 @@ impl Inputs {
 
     #[inline]
     pub fn read(&mut self, input: usize) -> Result<Next<'_>, ReadError> {
+        match self.advance(input) {
+            Ok(true) => Ok(Next::Event(self.event(input))),
+            other => self.without_event(input, other.err()),
+        }
+    }
+
+    /// The first half of [`Inputs::read`], for a caller that would rather not move an event: false at a file's end.
+    #[inline(always)]
+    pub(crate) fn advance(&mut self, input: usize) -> Result<bool, Box<ReadError>> {
         let files = &mut self.files[input];
         if files.is_exhausted {
             files.open_next()?;
         }
-        let base = (files.current as u64) << LINE_BITS;
-        let record = match files.reader.read() {
-            Ok(Some(record)) => record,
-            Ok(None) if files.current + 1 == files.paths.len() => return Ok(Next::End),
-            Ok(None) => {
+        files.reader.advance()
+    }
+
+    /// What the input has next, after [`Inputs::advance`] has found no event.
+    #[cold]
+    pub(crate) fn without_event(
+        &mut self,
+        input: usize,
+        error: Option<Box<ReadError>>,
+    ) -> Result<Next<'static>, ReadError> {
+        let files = &mut self.files[input];
+        match error.map(|it| *it) {
+            None if files.current + 1 == files.paths.len() => Ok(Next::End),
+            None => {
                 files.is_exhausted = true;
-                return Ok(Next::File);
+                Ok(Next::File)
             }
-            Err(ReadError::BadLine { line, reason, .. }) => {
-                return Ok(Next::Unreadable {
-                    position: base + line,
+            // Otherwise the line is the header of a file that could not be opened.
+            Some(ReadError::BadLine { line, reason, .. }) if !files.is_exhausted => {
+                Ok(Next::Unreadable {
+                    position: files.first_position() + line,
                     reason,
-                });
+                })
             }
-            Err(error) => return Err(error),
-        };
+            Some(error) => Err(error),
+        }
+    }
+
+    /// The event that [`Inputs::advance`] moved to.
+    #[inline(always)]
+    pub(crate) fn event(&self, input: usize) -> Event<'_> {
+        let files = &self.files[input];
+        let (base, record) = (files.first_position(), files.reader.record());
         let mut event = Event {
             position: base + record.line,
             cells: record.cells,
@@ -121,10 +147,11 @@ impl Inputs {
             event.metadata.sequence_number = record.number;
             event.metadata.event_id = xxh3_128_with_seed(name.as_bytes(), record.number ^ base);
         }
-        Ok(Next::Event(event))
+        event
     }
 
     /// Whether the next read might wait for a writer at the other end.
+    #[inline]
     pub fn may_wait(&self, input: usize) -> bool {
         let files = &self.files[input];
         files.is_exhausted || files.reader.may_wait()
@@ -174,6 +201,11 @@ impl Inputs {
 }
 
 impl InputFiles {
+    #[inline]
+    fn first_position(&self) -> u64 {
+        (self.current as u64) << LINE_BITS
+    }
+
     fn open_next(&mut self) -> Result<(), ReadError> {
         self.bytes_before += self.reader.bytes_read();
         self.reader = RecordReader::open(&self.paths[self.current + 1], &self.columns)?;

@@ -4,6 +4,7 @@ use crate::eval::Number;
 use crate::key::total_order;
 use crate::spelling::resembles_datetime;
 use crate::value::Value::{self, *};
+use crate::value::same_text;
 use std::cmp::Ordering;
 
 /// What a decimal counts as when it is compared with a float.
@@ -41,7 +42,7 @@ impl Value {
     /// `=`, for values that are not null. [`stable_hash`](crate::key::stable_hash) must agree with it.
     pub(crate) fn equals(&self, other: &Value) -> bool {
         match (self, other) {
-            (Text(a), Text(b)) => a == b,
+            (Text(a), Text(b)) => same_text(a, b),
             (text @ Text(_), other) | (other, text @ Text(_)) => {
                 text.meaning().is_some_and(|meant| meant.equals(other))
             }

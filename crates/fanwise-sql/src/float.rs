@@ -5,6 +5,9 @@ use crate::value::{Text, Value};
 use serde::{Deserialize, Serialize};
 use std::sync::Arc;
 
+/// Any 15 digits survive the trip through an f64 that is not subnormal, and one byte is the point.
+const SURE_BYTES: usize = 16;
+
 /// A float that remembers how it was written, so that a query which only passes it on loses no digit. To everything
 /// that computes, it is the nearest `f64`.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -28,8 +31,6 @@ impl LongFloat {
 /// Reads a JSON number that is not a bigint. None if it is beyond the range of floats.
 #[inline]
 pub(crate) fn read_float(json: &str) -> Option<Value> {
-    // Any 15 digits survive the trip through an f64 that is not subnormal, and one byte is the point.
-    const SURE_BYTES: usize = 16;
     let nearest: f64 = json.parse().ok()?;
     if json.len() <= SURE_BYTES && nearest.is_normal() {
         return Some(Value::Float(nearest));
@@ -43,6 +44,17 @@ pub(crate) fn read_float(json: &str) -> Option<Value> {
                 digits: Arc::new(json.into()),
             }),
         })
+}
+
+/// The value of a short JSON number that has a point and no exponent, from its `digits`, of which `places` follow the
+/// point. Those and the power of ten are exact as floats, so the one division rounds correctly.
+#[inline]
+pub(crate) fn short_float(json: &[u8], digits: i64, places: usize) -> Option<f64> {
+    const POWERS: [f64; SURE_BYTES - 1] = [
+        1e0, 1e1, 1e2, 1e3, 1e4, 1e5, 1e6, 1e7, 1e8, 1e9, 1e10, 1e11, 1e12, 1e13, 1e14,
+    ];
+    let sign = if json.starts_with(b"-") { -1.0 } else { 1.0 };
+    (json.len() <= SURE_BYTES).then(|| sign * digits as f64 / POWERS[places])
 }
 
 /// Whether `float` prints as a number of the same value. A whole number must also keep its form, having no exponent.

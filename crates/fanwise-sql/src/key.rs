@@ -1,7 +1,7 @@
 //! Values as keys of groups, partitions and joins.
 
 use crate::compare::beside_float;
-use crate::value::{Record, Value};
+use crate::value::{Record, Value, same_text};
 use indexmap::map::raw_entry_v1::{RawEntryApiV1, RawEntryMut};
 use indexmap::{Equivalent, IndexMap};
 use serde::{Deserialize, Deserializer, Serialize, Serializer};
@@ -55,7 +55,7 @@ impl<'de> Deserialize<'de> for Key {
 pub(crate) struct KeyRef<'a>(pub &'a [Value]);
 
 /// The entry for `key`, made if missing. Only a new entry allocates.
-#[inline]
+#[inline(always)]
 pub(crate) fn entry<'m, V>(
     map: &'m mut KeyMap<V>,
     key: &[Value],
@@ -142,46 +142,44 @@ fn type_order(value: &Value) -> u8 {
 
 /// Folds a value into `seed`, so that values which `=` finds equal give one hash. Saved joins hold these hashes.
 pub(crate) fn stable_hash(value: &Value, seed: u64) -> u64 {
-    let word = match value {
+    match value {
+        Value::Text(text) => match value.meaning() {
+            Some(meant) => stable_hash(&meant, seed),
+            None => xxh3_64_with_seed(text.as_bytes(), seed),
+        },
+        Value::Array(items) => items
+            .iter()
+            .fold(seed, |seed, item| stable_hash(item, seed)),
+        _ => xxh3_64_with_seed(&word(value).to_le_bytes(), seed),
+    }
+}
+
+/// A number that equal values share.
+fn word(value: &Value) -> i64 {
+    match value {
         Value::Null => 0,
         Value::Bit(bit) => i64::from(*bit),
         Value::BigInt(integer) => *integer,
         Value::Float(float) if float.fract() == 0.0 && float.abs() < 1e19 => *float as i64,
         Value::Float(float) => float.to_bits() as i64,
-        Value::LongFloat(long) => return stable_hash(&Value::Float(long.to_f64()), seed),
-        Value::Decimal(decimal) => return stable_hash(&beside_float(*decimal), seed),
+        Value::LongFloat(long) => word(&Value::Float(long.to_f64())),
+        Value::Decimal(decimal) => word(&beside_float(*decimal)),
         Value::DateTime(timestamp) => timestamp.ticks(),
-        Value::Text(text) => match value.meaning() {
-            Some(meant) => return stable_hash(&meant, seed),
-            None => return xxh3_64_with_seed(text.as_bytes(), seed),
-        },
-        Value::Array(items) => {
-            return items
-                .iter()
-                .fold(seed, |seed, item| stable_hash(item, seed));
+        Value::Text(_) | Value::Array(_) => stable_hash(value, 0) as i64,
+        Value::Record(record) => {
+            (record.values.iter()).fold(0, |sum: u64, v| sum.wrapping_add(stable_hash(v, 0))) as i64
         }
-        Value::Record(record) => record
-            .values
-            .iter()
-            .fold(0, |sum: u64, v| sum.wrapping_add(stable_hash(v, 0)))
-            as i64,
-    };
-    hash_word(word, seed)
-}
-
-#[inline]
-fn hash_word(word: i64, seed: u64) -> u64 {
-    xxh3_64_with_seed(&word.to_le_bytes(), seed)
+    }
 }
 
 impl Hash for KeyRef<'_> {
-    #[inline]
+    #[inline(always)]
     fn hash<H: Hasher>(&self, hasher: &mut H) {
         for value in self.0 {
             match value {
                 Value::Text(text) => hasher.write(text.as_bytes()),
-                Value::BigInt(integer) => hasher.write_u64(hash_word(*integer, 0)),
-                other => hasher.write_u64(stable_hash(other, 0)),
+                Value::BigInt(integer) => hasher.write_i64(*integer),
+                other => hasher.write_i64(word(other)),
             }
         }
     }
@@ -194,12 +192,13 @@ impl Hash for Key {
 }
 
 impl Equivalent<Key> for KeyRef<'_> {
-    #[inline]
+    #[inline(always)]
     fn equivalent(&self, key: &Key) -> bool {
-        self.0.iter().zip(key.values()).all(|pair| match pair {
-            (Value::Text(a), Value::Text(b)) => a == b,
-            (a, b) => total_order(a, b).is_eq(),
-        })
+        match (self.0, key) {
+            ([Value::Text(a)], Key::One(Value::Text(b))) => same_text(a, b),
+            ([Value::BigInt(a)], Key::One(Value::BigInt(b))) => a == b,
+            _ => slice_order(self.0, key.values()).is_eq(),
+        }
     }
 }
 

@@ -55,6 +55,24 @@ impl Timestamp {
         EPOCH.saturating_add(SignedDuration::new(self.0.div_euclid(SECOND), nanos))
     }
 
+    /// The text that it displays as.
+    pub(crate) fn to_iso(self) -> [u8; 28] {
+        let (civil, mut text) = (self.civil(), *b"0000-00-00T00:00:00.0000000Z");
+        let mut put = |places: std::ops::Range<usize>, mut number: i32| {
+            for digit in text[places].iter_mut().rev() {
+                (*digit, number) = (b'0' + (number % 10) as u8, number / 10);
+            }
+        };
+        put(0..4, civil.year().into());
+        put(5..7, civil.month().into());
+        put(8..10, civil.day().into());
+        put(11..13, civil.hour().into());
+        put(14..16, civil.minute().into());
+        put(17..19, civil.second().into());
+        put(20..27, civil.subsec_nanosecond() / 100);
+        text
+    }
+
     pub(crate) fn checked(ticks: i64) -> Option<Self> {
         (FIRST..=LAST).contains(&ticks).then_some(Self(ticks))
     }
@@ -92,7 +110,7 @@ pub(crate) struct MinuteCache(Option<([u8; 16], i64)>);
 
 impl MinuteCache {
     /// As [`Timestamp::from_iso`], for a text with a time of day.
-    #[inline]
+    #[inline(always)]
     pub fn read(&mut self, text: &str) -> Option<Timestamp> {
         let (minute, rest) = text.as_bytes().split_first_chunk()?;
         let start = match &self.0 {
@@ -106,6 +124,7 @@ impl MinuteCache {
     }
 }
 
+#[inline(always)]
 fn pair(tens: u8, ones: u8, max: i64) -> Option<i64> {
     let (tens, ones) = (tens.wrapping_sub(b'0'), ones.wrapping_sub(b'0'));
     let number = i64::from(tens) * 10 + i64::from(ones);
@@ -167,7 +186,7 @@ impl FromStr for Timestamp {
 
 impl fmt::Display for Timestamp {
     fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
-        write!(f, "{:.7}Z", self.civil())
+        f.write_str(&String::from_utf8_lossy(&self.to_iso()))
     }
 }
 

@@ -52,12 +52,13 @@ impl Clone for Value {
 
     #[inline(always)]
     fn clone_from(&mut self, source: &Self) {
-        match (self, source) {
-            (Value::Null, Value::Null) => {}
-            (Value::BigInt(old), Value::BigInt(new)) => *old = *new,
-            (Value::Float(old), Value::Float(new)) => *old = *new,
-            (Value::Text(old), Value::Text(new)) => old.clone_from(new),
-            (old, new) => old.replace_with_clone(new),
+        // The commonest types first: a chain of tests is quicker than a jump by the pair of types.
+        if let (Value::Text(old), Value::Text(new)) = (&mut *self, source) {
+            old.clone_from(new);
+        } else if let (Value::BigInt(old), Value::BigInt(new)) = (&mut *self, source) {
+            *old = *new;
+        } else if !(self.is_null() && source.is_null()) {
+            self.replace_with_clone(source);
         }
     }
 }
@@ -130,14 +131,42 @@ fn same_beyond_ascii(a: &str, b: &str) -> bool {
     !(a.is_ascii() && b.is_ascii()) && folded(a).eq(folded(b))
 }
 
+/// `a == b`. Short texts are compared by two pieces that may overlap, which is quicker than a call of `memcmp`.
+#[inline(always)]
+pub(crate) fn same_text(a: &str, b: &str) -> bool {
+    #[inline(always)]
+    fn same_ends<const N: usize>(a: &[u8], b: &[u8]) -> bool {
+        a.first_chunk::<N>() == b.first_chunk() && a.last_chunk::<N>() == b.last_chunk()
+    }
+    let (a, b) = (a.as_bytes(), b.as_bytes());
+    a.len() == b.len()
+        && match a.len() {
+            2..4 => same_ends::<2>(a, b),
+            4..8 => same_ends::<4>(a, b),
+            8..=16 => same_ends::<8>(a, b),
+            _ => a == b,
+        }
+}
+
 /// Reuses the memory of `text`, but not that of a much longer one, since a window may hold the value for long.
 #[inline(always)]
-pub(crate) fn overwrite(text: &mut Text, new: &str) {
+fn overwrite(text: &mut Text, new: &str) {
     if text.is_heap_allocated() && text.capacity() <= 4 * new.len() + 64 {
         text.clear();
         text.push_str(new);
     } else {
         *text = Text::new(new);
+    }
+}
+
+/// Keeps the first `count`. Also gives back the room of a much longer predecessor, since a window may keep the value for long.
+#[inline]
+pub(crate) fn cut<T>(items: &mut Vec<T>, count: usize) {
+    if items.len() > count {
+        items.truncate(count);
+    }
+    if items.capacity() > 4 * count + 16 {
+        items.shrink_to_fit();
     }
 }
 
@@ -175,8 +204,21 @@ impl Record {
     #[inline]
     pub(crate) fn position(&self, name: &str) -> Option<usize> {
         // A name is mostly spelt alike, which is quicker to see.
-        let exact = self.names.iter().position(|known| known.as_str() == name);
+        let exact = self.names.iter().position(|known| same_text(known, name));
         exact.or_else(|| self.names.iter().position(|known| same_name(known, name)))
+    }
+
+    pub(crate) fn clear(&mut self) {
+        self.names.clear();
+        self.values.clear();
+        self.arrival = None;
+    }
+
+    /// See [`cut`].
+    #[inline]
+    pub(crate) fn cut(&mut self, count: usize) {
+        cut(&mut self.names, count);
+        cut(&mut self.values, count);
     }
 
     /// Adds a field, or replaces the value of the one with this name.
@@ -194,7 +236,16 @@ impl Record {
 impl Value {
     #[inline(never)]
     fn replace_with_clone(&mut self, source: &Value) {
-        *self = source.clone();
+        match (self, source) {
+            (Value::Float(old), Value::Float(new)) => *old = *new,
+            (Value::DateTime(old), Value::DateTime(new)) => *old = *new,
+            (old, new) => *old = new.clone(),
+        }
+    }
+
+    #[inline(never)]
+    fn replace_with_text(&mut self, new: &str) {
+        *self = new.into();
     }
 
     /// Makes this the given text, in the memory of the text that it was.
@@ -202,7 +253,7 @@ impl Value {
     pub fn set_text(&mut self, new: &str) {
         match self {
             Value::Text(text) => overwrite(text, new),
-            other => *other = new.into(),
+            other => other.replace_with_text(new),
         }
     }
 
@@ -214,6 +265,7 @@ impl Value {
         }
     }
 
+    #[inline]
     pub fn is_null(&self) -> bool {
         matches!(self, Value::Null)
     }

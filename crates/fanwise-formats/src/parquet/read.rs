@@ -68,6 +68,11 @@ impl ParquetReader {
         Ok(decode(|| self.advance())?.then_some(&self.json))
     }
 
+    /// The row that was read last.
+    pub fn row(&self) -> &[u8] {
+        &self.json
+    }
+
     fn advance(&mut self) -> Result<bool> {
         while self.left_in_batch == 0 && self.left_in_group == 0 {
             if self.next_group == self.file.num_row_groups() {

@@ -6,6 +6,7 @@
 use super::buffer::Buffer;
 use super::{FormatError, RECORD_BYTES, Source, too_long};
 use memchr::memchr2;
+use std::io;
 
 #[derive(Clone, Copy, PartialEq)]
 enum Layout {
@@ -20,6 +21,8 @@ pub(super) struct JsonReader {
     after_carriage_return: bool,
     layout: Option<Layout>,
     in_array: bool,
+    /// The length of the last event, which lies in the bytes that were consumed last.
+    length: usize,
 }
 
 /// Follows brackets and strings, a byte at a time.
@@ -57,6 +60,7 @@ impl JsonReader {
             after_carriage_return: false,
             layout: None,
             in_array: false,
+            length: 0,
         }
     }
 
@@ -66,6 +70,7 @@ impl JsonReader {
     }
 
     /// Passes one byte, counting CR, LF and CRLF as one line end each.
+    #[inline(always)]
     fn pass(&mut self) {
         let byte = self.buffer.unread()[0];
         self.line += u64::from(byte == b'\r' || byte == b'\n' && !self.after_carriage_return);
@@ -74,8 +79,8 @@ impl JsonReader {
     }
 
     /// The next byte that is not white space.
-    #[inline]
-    fn peek(&mut self) -> Result<Option<u8>, FormatError> {
+    #[inline(always)]
+    fn peek(&mut self) -> io::Result<Option<u8>> {
         while !self.buffer.unread().is_empty() || self.buffer.fill()? {
             if !self.buffer.unread()[0].is_ascii_whitespace() {
                 self.after_carriage_return = false;
@@ -88,11 +93,11 @@ impl JsonReader {
 
     /// How many unread bytes come before the one that `find` picks, or before the file ends. `find` sees each byte
     /// once. None if they are too many.
-    #[inline]
+    #[inline(always)]
     fn length_until(
         &mut self,
         mut find: impl FnMut(&[u8]) -> Option<usize>,
-    ) -> Result<Option<usize>, FormatError> {
+    ) -> io::Result<Option<usize>> {
         let mut seen = 0;
         loop {
             if let Some(at) = find(&self.buffer.unread()[seen..]) {
@@ -108,12 +113,20 @@ impl JsonReader {
         }
     }
 
-    fn line_length(&mut self) -> Result<Option<usize>, FormatError> {
+    #[inline(always)]
+    fn line_length(&mut self) -> io::Result<Option<usize>> {
         self.length_until(|bytes| memchr2(b'\n', b'\r', bytes))
     }
 
-    #[inline]
-    pub fn read(&mut self) -> Result<Option<(u64, &[u8])>, FormatError> {
+    /// The last event.
+    #[inline(always)]
+    pub fn event(&self) -> &[u8] {
+        self.buffer.consumed(self.length)
+    }
+
+    /// Gives the next event's line. The event is then in [`JsonReader::event`].
+    #[inline(always)]
+    pub fn read(&mut self) -> Result<Option<u64>, FormatError> {
         let first = self.peek()?;
         let layout = match self.layout {
             Some(layout) => layout,
@@ -141,8 +154,8 @@ impl JsonReader {
         }))
     }
 
-    #[inline]
-    fn read_line(&mut self) -> Result<(u64, &[u8]), FormatError> {
+    #[inline(always)]
+    fn read_line(&mut self) -> Result<u64, FormatError> {
         let mut is_whole = true;
         let length = loop {
             match self.line_length()? {
@@ -154,13 +167,15 @@ impl JsonReader {
             }
         };
         self.buffer.consume(length);
+        self.length = length;
         match is_whole {
-            true => Ok((self.line, self.buffer.consumed(length))),
+            true => Ok(self.line),
             false => Err(FormatError::Line(self.line, too_long())),
         }
     }
 
-    fn read_nested(&mut self) -> Result<Option<(u64, &[u8])>, FormatError> {
+    #[inline(never)]
+    fn read_nested(&mut self) -> Result<Option<u64>, FormatError> {
         loop {
             match (self.peek()?, self.in_array) {
                 (None, false) => return Ok(None),
@@ -178,7 +193,7 @@ impl JsonReader {
         }
     }
 
-    fn read_element(&mut self, first: u8) -> Result<(u64, &[u8]), FormatError> {
+    fn read_element(&mut self, first: u8) -> Result<u64, FormatError> {
         let mut nesting = Nesting::default();
         let is_scalar = !matches!(first, b'{' | b'[');
         let mut ends = |&byte: &u8| {
@@ -189,6 +204,7 @@ impl JsonReader {
         let length = (length + usize::from(!is_scalar)).clamp(1, self.buffer.unread().len());
         let line = self.line;
         (0..length).for_each(|_| self.pass());
-        Ok((line, self.buffer.consumed(length)))
+        self.length = length;
+        Ok(line)
     }
 }

@@ -95,6 +95,8 @@ pub struct RecordReader {
     is_pipe: bool,
     compressed: Option<File>,
     records: u64,
+    /// Where the last record starts.
+    line: u64,
 }
 
 enum Format {
@@ -164,32 +166,47 @@ impl RecordReader {
             is_pipe: !path.is_file(),
             compressed,
             records: 0,
+            line: 0,
         })
     }
 
-    #[inline]
     pub fn read(&mut self) -> Result<Option<Record<'_>>, ReadError> {
-        let found = match &mut self.format {
-            Format::Json(reader) => {
-                (reader.read()).map(|it| it.map(|(line, json)| (line, (json, None))))
-            }
-            Format::Csv(reader) => (reader.read()).map(|it| it.map(|line| (line, reader.event()))),
-            Format::Parquet(reader, _) => match reader.read() {
-                Ok(json) => Ok(json.map(|it| (self.records + 1, (it, None)))),
-                Err(reason) => Err(FormatError::File(self.records + 1, reason)),
-            },
-        };
+        Ok(self.advance().map_err(|it| *it)?.then(|| self.record()))
+    }
+
+    /// Moves to the next record; false at the end of the file. The error is boxed so that the result fits in registers.
+    pub(crate) fn advance(&mut self) -> Result<bool, Box<ReadError>> {
         self.records += 1;
-        let found = found.map_err(|trouble| trouble.in_file(&self.label))?;
-        Ok(found.map(|(line, (json, cells))| Record {
-            line,
+        let in_file = |trouble: FormatError| Box::new(trouble.in_file(&self.label));
+        let line = match &mut self.format {
+            Format::Json(reader) => reader.read().map_err(in_file)?,
+            Format::Csv(reader) => reader.read().map_err(in_file)?,
+            Format::Parquet(reader, _) => (reader.read())
+                .map_err(|reason| in_file(FormatError::File(self.records, reason)))?
+                .map(|_| self.records),
+        };
+        self.line = line.unwrap_or(0);
+        Ok(line.is_some())
+    }
+
+    /// The record that [`RecordReader::advance`] moved to.
+    #[inline(always)]
+    pub(crate) fn record(&self) -> Record<'_> {
+        let (json, cells) = match &self.format {
+            Format::Json(reader) => (reader.event(), None),
+            Format::Csv(reader) => reader.event(),
+            Format::Parquet(reader, _) => (reader.row(), None),
+        };
+        Record {
+            line: self.line,
             number: self.records,
             json,
             cells,
-        }))
+        }
     }
 
     /// Whether the next read might wait for a writer at the other end.
+    #[inline]
     pub fn may_wait(&self) -> bool {
         self.is_pipe && !matches!(&self.format, Format::Json(reader) if reader.has_line())
     }

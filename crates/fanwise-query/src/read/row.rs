@@ -65,6 +65,7 @@ impl Row {
 
     /// Whether a cell of several lines goes on after its closing quote. That quote then opens a later row's cell, and
     /// the rows in between would be lost in this one.
+    #[inline(always)]
     pub fn has_runaway_quote(&self, bytes: &[u8]) -> bool {
         let is_runaway = |cell: &[u8]| match cell.trim_ascii_end() {
             _ if memchr::memchr2(b'\n', b'\r', cell).is_none() => false,

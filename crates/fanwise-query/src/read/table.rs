@@ -247,6 +247,7 @@ impl CsvReader {
     }
 
     /// The last row, as JSON or else as cells.
+    #[inline]
     pub fn event(&self) -> (&[u8], Option<&Cells>) {
         (&self.json, self.cells.as_ref())
     }

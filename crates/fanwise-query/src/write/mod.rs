@@ -123,8 +123,10 @@ impl<'a> Outputs<'a> {
 
     #[inline]
     pub fn write(&mut self, row: Row) {
-        if self.error.is_none() {
-            self.error = self.writers[row.output].write(row).err();
+        if self.error.is_none()
+            && let Err(error) = self.writers[row.output].write(row)
+        {
+            self.error = Some(error);
         }
     }
 

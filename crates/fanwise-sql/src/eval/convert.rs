@@ -76,6 +76,10 @@ impl From<Number> for Value {
 
 impl Number {
     pub fn read(text: &str) -> Option<Number> {
+        // Spares most text both parsers. They read `inf` and `nan`, but those are not finite.
+        if text.starts_with(|first: char| first.is_ascii_alphabetic()) {
+            return None;
+        }
         let text = text.trim();
         let float = || text.parse().ok().filter(|float: &f64| float.is_finite());
         let integer = text.parse().ok().map(Number::Integer);

@@ -20,7 +20,7 @@ use crate::error::{Result, Span};
 use crate::script::Script;
 use crate::time::{Timestamp, Unit};
 use crate::value::{Record, Text, Value};
-use std::{borrow::Cow, sync::Arc};
+use std::{borrow::Cow, slice, sync::Arc};
 
 /// A value, or why there is none.
 pub(crate) type Computed<T = Value> = std::result::Result<T, String>;
@@ -105,17 +105,24 @@ pub(crate) enum Comparison {
 }
 
 impl Comparison {
+    #[inline(always)]
     fn test(self, a: &Value, b: &Value) -> Computed<Option<bool>> {
         if a.is_null() || b.is_null() {
             return Ok(None);
         }
+        let order = match (self, a, b) {
+            (_, Value::BigInt(a), Value::BigInt(b)) => a.cmp(b),
+            (Self::Equal, ..) => return Ok(Some(a.equals(b))),
+            (Self::Unequal, ..) => return Ok(Some(!a.equals(b))),
+            _ => a.order(b)?,
+        };
         Ok(Some(match self {
-            Self::Equal => a.equals(b),
-            Self::Unequal => !a.equals(b),
-            Self::Less => a.order(b)?.is_lt(),
-            Self::AtMost => a.order(b)?.is_le(),
-            Self::Greater => a.order(b)?.is_gt(),
-            Self::AtLeast => a.order(b)?.is_ge(),
+            Self::Equal => order.is_eq(),
+            Self::Unequal => order.is_ne(),
+            Self::Less => order.is_lt(),
+            Self::AtMost => order.is_le(),
+            Self::Greater => order.is_gt(),
+            Self::AtLeast => order.is_ge(),
         }))
     }
 
@@ -138,15 +145,25 @@ pub(crate) fn eval_all(exprs: &[Expr], frame: Frame, out: &mut Vec<Value>) -> Re
         out.resize(exprs.len(), Value::Null);
     }
     for (expr, slot) in exprs.iter().zip(out) {
-        match &expr.op {
-            Op::Slot(at) => slot.clone_from(&frame.values[*at]),
-            _ => match expr.get(frame)? {
-                Cow::Borrowed(value) => slot.clone_from(value),
-                Cow::Owned(value) => *slot = value,
-            },
-        }
+        expr.eval_into(frame, slot)?;
     }
     Ok(())
+}
+
+/// The values of `exprs`, where they lie if that spares a copy, and else in `scratch`.
+#[inline(always)]
+pub(crate) fn eval_key<'a>(
+    exprs: &'a [Expr],
+    frame: Frame<'a>,
+    scratch: &'a mut Vec<Value>,
+) -> Result<&'a [Value]> {
+    if let [only] = exprs
+        && let Some(value) = only.existing(frame.values)
+    {
+        return Ok(slice::from_ref(value));
+    }
+    eval_all(exprs, frame, scratch)?;
+    Ok(scratch)
 }
 
 /// Three-valued OR (`decisive` true) or AND (false), which stops at the first decisive operand.
@@ -187,24 +204,83 @@ impl Expr {
         test(&self.op) || self.args.iter().any(|arg| arg.any(test))
     }
 
-    /// The value, borrowed where it already exists.
-    #[inline]
-    pub fn get<'a>(&'a self, frame: Frame<'a>) -> Result<Cow<'a, Value>> {
+    /// The value of a slot, of a literal or of a field in one, which takes no computing and cannot fail.
+    #[inline(always)]
+    pub fn existing<'a>(&'a self, row: &'a [Value]) -> Option<&'a Value> {
+        if let Op::Slot(slot) = self.op {
+            return Some(&row[slot]);
+        }
         match &self.op {
-            Op::Slot(slot) => Ok(Cow::Borrowed(&frame.values[*slot])),
-            Op::Literal(value) => Ok(Cow::Borrowed(value)),
-            _ => self.compute(frame),
+            Op::Literal(value) => Some(value),
+            Op::Field(name) => self.args[0].existing_field(&name.0, row),
+            _ => None,
         }
     }
 
+    #[inline(never)]
+    fn existing_field<'a>(&'a self, name: &str, row: &'a [Value]) -> Option<&'a Value> {
+        Some(self.existing(row)?.field(name))
+    }
+
+    /// The value, borrowed where it already exists.
+    #[inline(always)]
+    pub fn get<'a>(&'a self, frame: Frame<'a>) -> Result<Cow<'a, Value>> {
+        match self.existing(frame.values) {
+            Some(value) => Ok(Cow::Borrowed(value)),
+            None => self.compute(frame),
+        }
+    }
+
+    /// Gives `take` the value. Quicker than [`Expr::get`], since a value that exists is not wrapped and dropped.
+    #[inline(always)]
+    pub fn with<T>(&self, frame: Frame, take: impl FnOnce(&Value) -> Result<T>) -> Result<T> {
+        let computed;
+        take(match self.existing(frame.values) {
+            Some(value) => value,
+            None => {
+                computed = self.compute(frame)?;
+                &computed
+            }
+        })
+    }
+
+    #[inline]
     pub fn eval(&self, frame: Frame) -> Result<Value> {
         self.get(frame).map(Cow::into_owned)
     }
 
+    /// Overwrites `out` with the value, reusing its memory.
+    #[inline(always)]
+    fn eval_into(&self, frame: Frame, out: &mut Value) -> Result {
+        match self.existing(frame.values) {
+            Some(value) => out.clone_from(value),
+            None => self.compute_into(frame, out)?,
+        }
+        Ok(())
+    }
+
+    #[inline(never)]
+    fn compute_into(&self, frame: Frame, out: &mut Value) -> Result {
+        match (&self.op, &self.args[..]) {
+            (Op::Arithmetic(operator), [a, b])
+                if let Some(Value::BigInt(a)) = a.existing(frame.values)
+                    && let Some(Value::BigInt(b)) = b.existing(frame.values)
+                    && let Some(result) = operator.of_integers(*a, *b) =>
+            {
+                out.set_integer(result)
+            }
+            (Op::Record(names), _) => *out = self.record(names, frame, std::mem::take(out))?,
+            _ => *out = self.compute(frame)?.into_owned(),
+        }
+        Ok(())
+    }
+
+    #[inline]
     pub fn holds(&self, frame: Frame) -> Result<bool> {
         Ok(self.test(frame)? == Some(true))
     }
 
+    #[inline(always)]
     fn located<T>(&self, computed: Computed<T>) -> Result<T> {
         computed.map_err(|message| self.span.problem(message))
     }
@@ -219,7 +295,7 @@ impl Expr {
                 Cow::Owned(record) => Ok(record.field(&name.0).clone()),
             },
             Op::Timestamp => Ok(Value::DateTime(Timestamp::from_ticks(frame.time))),
-            Op::Record(names) => Ok(self.record(names, frame)?),
+            Op::Record(names) => Ok(self.record(names, frame, Value::Null)?),
             Op::Arithmetic(operator) => operator.apply(&*arg(0)?, &*arg(1)?),
             Op::Case | Op::Switch => return self.chosen_branch(frame)?.get(frame),
             Op::Coalesce => {
@@ -282,12 +358,23 @@ impl Expr {
         Ok(&self.args[self.args.len() - 1])
     }
 
-    fn record(&self, names: &[Option<Text>], frame: Frame) -> Result<Value> {
-        let mut record = Record::default();
+    /// Reuses the memory of `old`, if that is a record which nothing else shares.
+    fn record(&self, names: &[Option<Text>], frame: Frame, old: Value) -> Result<Value> {
+        if let ([None], [arg]) = (names, &self.args[..]) {
+            return Ok(match arg.eval(frame)? {
+                whole @ Value::Record(_) => whole,
+                _ => Record::default().into(),
+            });
+        }
+        let mut shared = match old {
+            Value::Record(old) if Arc::strong_count(&old) == 1 => old,
+            _ => Arc::default(),
+        };
+        let record = Arc::make_mut(&mut shared);
+        record.clear();
         for (name, arg) in names.iter().zip(&self.args) {
             match (name, arg.eval(frame)?) {
                 (Some(name), value) => record.set(name, value),
-                (None, whole @ Value::Record(_)) if names.len() == 1 => return Ok(whole),
                 (None, Value::Record(spread)) => {
                     record.arrival = record.arrival.take().or_else(|| spread.arrival.clone());
                     let earlier = record.names.len();
@@ -311,14 +398,17 @@ impl Expr {
                 (None, _) => {}
             }
         }
-        Ok(record.into())
+        record.cut(record.names.len());
+        Ok(Value::Record(shared))
     }
 
     /// The truth of a condition; none stands for unknown.
     fn test(&self, frame: Frame) -> Result<Option<bool>> {
         let arg = |index: usize| self.args[index].get(frame);
         match &self.op {
-            Op::Compare(comparison) => self.located(comparison.test(&*arg(0)?, &*arg(1)?)),
+            Op::Compare(comparison) => self.args[0].with(frame, |a| {
+                self.args[1].with(frame, |b| self.located(comparison.test(a, b)))
+            }),
             Op::And => connect(false, self.args.iter().map(|arg| arg.test(frame))),
             Op::Or => connect(true, self.args.iter().map(|arg| arg.test(frame))),
             Op::Not => Ok(self.args[0].test(frame)?.map(|truth| !truth)),

@@ -40,6 +40,21 @@ pub(crate) fn fitting_decimal(decimal: Option<Decimal>) -> Computed {
 }
 
 impl Arithmetic {
+    /// None if it overflows or divides by zero.
+    #[inline(always)]
+    pub(super) fn of_integers(self, x: i64, y: i64) -> Option<i64> {
+        match self {
+            Self::Add => x.checked_add(y),
+            Self::Subtract => x.checked_sub(y),
+            Self::Multiply => x.checked_mul(y),
+            Self::Divide => x.checked_div(y),
+            Self::Remainder => (y != 0).then(|| x.wrapping_rem(y)),
+            Self::BitAnd => Some(x & y),
+            Self::BitOr => Some(x | y),
+            Self::BitXor => Some(x ^ y),
+        }
+    }
+
     pub fn apply(self, a: &Value, b: &Value) -> Computed {
         let (x, y) = match (a, b) {
             (Value::Null, _) | (_, Value::Null) => return Ok(Value::Null),
@@ -55,16 +70,7 @@ impl Arithmetic {
             return Err("division by zero".into());
         }
         if let (Number::Integer(x), Number::Integer(y)) = (x, y) {
-            return fitting(match self {
-                Self::Add => x.checked_add(y),
-                Self::Subtract => x.checked_sub(y),
-                Self::Multiply => x.checked_mul(y),
-                Self::Divide => x.checked_div(y),
-                Self::Remainder => Some(x.wrapping_rem(y)),
-                Self::BitAnd => Some(x & y),
-                Self::BitOr => Some(x | y),
-                Self::BitXor => Some(x ^ y),
-            });
+            return fitting(self.of_integers(x, y));
         }
         if let (Some(x), Some(y)) = (x.exact(), y.exact()) {
             return fitting_decimal(match self {

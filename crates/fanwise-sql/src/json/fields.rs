@@ -3,7 +3,7 @@
 //! Events of one input nearly always list the same names in the same order. The reader remembers the last event's, so
 //! a name usually costs one comparison of bytes: no unescaping, case folding, look-up or search for duplicates.
 
-use super::read::{Scan, Scanner, check_distinct};
+use super::read::{Scan, Scanner, Spare, check_distinct};
 use crate::value::{Text, Value, folded};
 use hashbrown::HashMap;
 
@@ -16,11 +16,13 @@ pub(crate) struct FieldReader {
     absent: Option<Vec<usize>>,
     /// For each slot, the array or record from two events ago. Operators still share the last event's.
     older: Vec<Value>,
+    spare: Spare,
 }
 
 struct Field {
     /// All that is written between the value before and this field's value: the comma, the name and the colon.
     written: Text,
+    length: usize,
     /// The first sixteen bytes of that, and a mask of those that it has, for comparing them at once.
     start: (u128, u128),
     name: Text,
@@ -35,6 +37,7 @@ impl Field {
         }
         Field {
             written: written.into(),
+            length: written.len(),
             start: (u128::from_le_bytes(bytes), u128::from_le_bytes(mask)),
             name,
             slot,
@@ -44,7 +47,7 @@ impl Field {
     #[inline(always)]
     fn begins(&self, rest: &[u8]) -> bool {
         match rest.first_chunk() {
-            Some(chunk) if self.written.len() <= 16 => {
+            Some(chunk) if self.length <= 16 => {
                 u128::from_le_bytes(*chunk) & self.start.1 == self.start.0
             }
             _ => rest.starts_with(self.written.as_bytes()),
@@ -62,76 +65,61 @@ impl FieldReader {
             shape: Vec::new(),
             absent: None,
             older: Vec::new(),
+            spare: Spare::default(),
         }
     }
 
     /// Overwrites each wanted slot of `row`, reusing the memory of earlier values.
+    #[inline]
     pub fn read(&mut self, json: &[u8], row: &mut [Value]) -> Result<(), String> {
-        let mut scanner = Scanner::new(json)?;
-        scanner.expect_object()?;
-        let mut count = 0;
+        Ok(self.scan(json, row)?)
+    }
+
+    #[inline(never)]
+    fn scan(&mut self, json: &[u8], row: &mut [Value]) -> Scan<()> {
+        let mut scanner = Scanner::new(json, &mut self.spare)?;
+        let bytes = scanner.text.as_bytes();
+        let (mut at, mut count) = (scanner.expect_object()?, 0);
         loop {
-            let slot = match self.shape.get(count) {
-                Some(field) if field.begins(scanner.rest()) => {
-                    scanner.at += field.written.len();
-                    field.slot
-                }
-                _ => {
-                    let start = scanner.at;
-                    let more = match count {
-                        0 => !scanner.eat(b'}'),
-                        _ => scanner.more(b'}')?,
-                    };
-                    if !more {
-                        break;
+            let field = match self.shape.get(count) {
+                Some(field) if field.begins(&bytes[at..]) => field,
+                _ => match scanner.more(at, b'}', count == 0)? {
+                    (end, false) => break scanner.end(end)?,
+                    (name, true) => {
+                        let field = learn_field(&mut scanner, at, name, &self.slots)?;
+                        self.absent = None;
+                        match self.shape.get_mut(count) {
+                            Some(known) => *known = field,
+                            None => self.shape.push(field),
+                        }
+                        &self.shape[count]
                     }
-                    self.learn_field(&mut scanner, start, count)?
-                }
+                },
             };
-            match slot {
+            at += field.length;
+            at = match field.slot {
                 Some(slot) => {
                     if let Value::Array(_) | Value::Record(_) = row[slot] {
                         self.older.resize(row.len(), Value::Null);
                         std::mem::swap(&mut row[slot], &mut self.older[slot]);
                     }
-                    scanner.read(&mut row[slot], 1)?
+                    scanner.read(at, &mut row[slot], 1)?
                 }
-                None => scanner.skip(1)?,
-            }
+                None => scanner.skip(at, 1)?,
+            };
             count += 1;
         }
-        scanner.end()?;
         if count < self.shape.len() || self.absent.is_none() {
             self.check_shape(count, row.len())?;
         }
-        for &slot in self.absent.iter().flatten() {
-            row[slot] = Value::Null;
+        for &slot in self.absent.as_deref().unwrap_or_default() {
+            row[slot].clone_from(&Value::Null);
         }
         Ok(())
     }
 
-    /// Reads the name of a field whose text began at `start`, and gives its slot.
     #[inline(never)]
-    fn learn_field(
-        &mut self,
-        scanner: &mut Scanner,
-        start: usize,
-        index: usize,
-    ) -> Scan<Option<usize>> {
-        let mut name = Text::default();
-        scanner.name(&mut name)?;
-        scanner.peek();
-        let slot = self.slots.get(&folded(&name).collect::<Text>()).copied();
-        let field = Field::new(&scanner.text[start..scanner.at], name, slot);
-        self.absent = None;
-        match self.shape.get_mut(index) {
-            Some(known) => *known = field,
-            None => self.shape.push(field),
-        }
-        Ok(slot)
-    }
-
-    fn check_shape(&mut self, count: usize, width: usize) -> Scan {
+    fn check_shape(&mut self, count: usize, width: usize) -> Scan<()> {
         self.absent = None;
         self.shape.truncate(count);
         check_distinct(self.shape.iter().map(|field| &field.name))?;
@@ -149,4 +137,19 @@ impl FieldReader {
         );
         Ok(())
     }
+}
+
+/// Reads the field whose text begins at `start`, and its name at `at`, up to its value.
+#[inline(never)]
+fn learn_field(
+    scanner: &mut Scanner,
+    start: usize,
+    at: usize,
+    slots: &HashMap<Text, usize>,
+) -> Scan<Field> {
+    let mut name = Text::default();
+    let after_colon = scanner.name(at, &mut name, &mut false)?;
+    let (end, _) = scanner.token(after_colon);
+    let slot = slots.get(&folded(&name).collect::<Text>()).copied();
+    Ok(Field::new(&scanner.text[start..end], name, slot))
 }

@@ -8,5 +8,5 @@ mod write;
 
 pub use fanwise_json::write_string as write_json_string;
 pub(crate) use fields::FieldReader;
-pub(crate) use read::{check_names, read_record, read_record_into, read_value};
+pub(crate) use read::{Spare, check_names, read_record, read_record_into, read_value};
 pub(crate) use write::write_object;

@@ -7,31 +7,43 @@ use crate::float::read_float;
 use crate::limits::NESTING;
 use fanwise_json::plain_end;
 
+/// The next byte that is not white space, with its place. At the end of the text it is zero, which is valid nowhere.
 #[inline(always)]
-pub(super) fn spaces(bytes: &[u8], mut at: usize) -> usize {
-    while let Some(&byte) = bytes.get(at)
-        && byte <= b' '
-        && matches!(byte, b' ' | b'\t' | b'\r' | b'\n')
-    {
+pub(super) fn token(bytes: &[u8], at: usize) -> (usize, u8) {
+    match bytes.get(at) {
+        Some(&byte @ b'!'..) => (at, byte),
+        Some(b' ') if let Some(&byte @ b'!'..) = bytes.get(at + 1) => (at + 1, byte),
+        _ => token_after_spaces(bytes, at),
+    }
+}
+
+#[cold]
+#[inline(never)]
+fn token_after_spaces(bytes: &[u8], mut at: usize) -> (usize, u8) {
+    while let Some(b' ' | b'\t' | b'\r' | b'\n') = bytes.get(at) {
         at += 1;
     }
-    at
+    (at, bytes.get(at).copied().unwrap_or(0))
 }
 
 /// `depth` is the number of arrays and objects around the value.
 #[inline(always)]
 pub(super) fn value(bytes: &[u8], at: usize, depth: usize) -> Option<usize> {
-    let at = spaces(bytes, at);
-    match *bytes.get(at)? {
-        b'"' => string(bytes, at),
-        b'-' | b'0'..=b'9' => number(bytes, at),
-        b'{' => items::<b'}'>(bytes, at, depth),
-        b'[' => items::<b']'>(bytes, at, depth),
-        _ => match bytes[at..] {
+    let (at, first) = token(bytes, at);
+    if first == b'"' {
+        string(bytes, at)
+    } else if first <= b'9' {
+        number(bytes, at)
+    } else if first == b'{' {
+        items::<b'}'>(bytes, at, depth)
+    } else if first == b'[' {
+        items::<b']'>(bytes, at, depth)
+    } else {
+        match bytes[at..] {
             [b't', b'r', b'u', b'e', ..] | [b'n', b'u', b'l', b'l', ..] => Some(at + 4),
             [b'f', b'a', b'l', b's', b'e', ..] => Some(at + 5),
             _ => None,
-        },
+        }
     }
 }
 
@@ -41,8 +53,8 @@ fn items<const CLOSE: u8>(bytes: &[u8], at: usize, depth: usize) -> Option<usize
     if depth >= NESTING {
         return None;
     }
-    let mut at = spaces(bytes, at + 1);
-    if *bytes.get(at)? == CLOSE {
+    let (mut at, first) = token(bytes, at + 1);
+    if first == CLOSE {
         return Some(at + 1);
     }
     loop {
@@ -50,10 +62,9 @@ fn items<const CLOSE: u8>(bytes: &[u8], at: usize, depth: usize) -> Option<usize
             at = find(bytes, at, b'"')?;
             at = find(bytes, string(bytes, at)?, b':')? + 1;
         }
-        at = value(bytes, at, depth + 1)?;
-        match find(bytes, at, b',') {
-            Some(comma) => at = comma + 1,
-            None => return Some(find(bytes, at, CLOSE)? + 1),
+        match token(bytes, value(bytes, at, depth + 1)?) {
+            (comma, b',') => at = comma + 1,
+            (end, byte) => return (byte == CLOSE).then_some(end + 1),
         }
     }
 }
@@ -64,8 +75,8 @@ fn find(bytes: &[u8], at: usize, wanted: u8) -> Option<usize> {
     if *bytes.get(at)? == wanted {
         return Some(at);
     }
-    let at = spaces(bytes, at);
-    (*bytes.get(at)? == wanted).then_some(at)
+    let (at, byte) = token(bytes, at);
+    (byte == wanted).then_some(at)
 }
 
 #[inline(always)]
@@ -80,6 +91,7 @@ fn string(bytes: &[u8], quote: usize) -> Option<usize> {
     }
 }
 
+#[inline(never)]
 fn escape(bytes: &[u8], at: usize) -> Option<usize> {
     match &bytes[at..] {
         [
@@ -96,7 +108,7 @@ fn escape(bytes: &[u8], at: usize) -> Option<usize> {
 
 #[inline(always)]
 fn number(bytes: &[u8], start: usize) -> Option<usize> {
-    let mut at = start + usize::from(bytes[start] == b'-');
+    let mut at = start + usize::from(*bytes.get(start)? == b'-');
     at = match *bytes.get(at)? {
         b'0' => at + 1,
         _ => digits(bytes, at)?,
@@ -112,6 +124,7 @@ fn number(bytes: &[u8], start: usize) -> Option<usize> {
 }
 
 /// The rest of a number that could be too large for a float.
+#[inline(never)]
 fn large_number(bytes: &[u8], start: usize, mut at: usize) -> Option<usize> {
     if let Some(b'e' | b'E') = bytes.get(at) {
         let sign = usize::from(matches!(bytes.get(at + 1), Some(b'+' | b'-')));

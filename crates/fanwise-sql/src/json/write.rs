@@ -19,7 +19,11 @@ impl Value {
             Value::LongFloat(long) => out.extend_from_slice(long.digits().as_bytes()),
             Value::Decimal(decimal) => out.extend_from_slice(decimal.to_string().as_bytes()),
             Value::Text(text) => write_json_string(text, out),
-            Value::DateTime(timestamp) => write_json_string(&timestamp.to_string(), out),
+            Value::DateTime(timestamp) => {
+                out.push(b'"');
+                out.extend_from_slice(&timestamp.to_iso());
+                out.push(b'"');
+            }
             Value::Record(record) => write_object(&record.names, &record.values, out),
             Value::Array(items) => {
                 out.push(b'[');

@@ -155,25 +155,33 @@ impl Aggregate {
     }
 
     /// Adds the row's value to each of `partials`.
-    #[inline]
-    pub fn add<const N: usize>(&self, frame: Frame, partials: [&mut Partial; N]) -> Result {
-        let value = self.value.get(frame)?;
-        if let Kind::Script(script) = &self.kind {
-            let event = [
-                value.into_owned(),
-                Value::DateTime(Timestamp::from_ticks(frame.time)),
-            ];
-            return add_to_script(script, event, partials)
-                .map_err(|message| self.span.problem(message));
-        }
-        if value.is_null() {
-            return Ok(());
-        }
-        partials
-            .into_iter()
-            .try_for_each(|partial| self.add_value(partial, &value, frame))
+    #[inline(always)]
+    pub fn add<const N: usize>(&self, frame: Frame, mut partials: [&mut Partial; N]) -> Result {
+        self.value.with(frame, |value| {
+            if let Kind::Script(script) = &self.kind {
+                let event = [
+                    value.clone(),
+                    Value::DateTime(Timestamp::from_ticks(frame.time)),
+                ];
+                return add_to_script(script, event, partials)
+                    .map_err(|message| self.span.problem(message));
+            }
+            if value.is_null() {
+                return Ok(());
+            }
+            for partial in &mut partials {
+                match (&mut **partial, value) {
+                    (Partial::Count(count), _) => *count += 1,
+                    (Partial::Sum(sum), Value::BigInt(integer)) => sum.add_integer(*integer),
+                    (Partial::Sum(sum), Value::Float(float)) => sum.add_float(*float),
+                    (partial, _) => self.add_value(partial, value, frame)?,
+                }
+            }
+            Ok(())
+        })
     }
 
+    #[inline(never)]
     fn add_value(&self, partial: &mut Partial, value: &Value, frame: Frame) -> Result {
         let number = || {
             value
@@ -185,8 +193,9 @@ impl Aggregate {
             checked.map_err(|message| self.span.problem(message))
         };
         match partial {
-            Partial::Count(count) => *count += 1,
-            Partial::Script(_) => unreachable!("a script takes its values in `add`"),
+            Partial::Count(_) | Partial::Script(_) => {
+                unreachable!("these take their values in `add`")
+            }
             Partial::Sum(_) | Partial::DecimalSum(_) => partial.add_number(number()?),
             Partial::Best(best) => {
                 if !matches!(self.kind, Kind::Extreme { as_text: true, .. }) {

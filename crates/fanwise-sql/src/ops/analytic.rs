@@ -3,13 +3,13 @@
 
 use super::aggregate::Aggregate;
 use super::anomaly::Detector;
-use super::{Emit, moving::Moving, partitions::Partitions, start_row};
+use super::{Emit, history::History, moving::Moving, partitions::Partitions, widen_row};
 use crate::error::Result;
-use crate::eval::{Expr, Frame, eval_all};
+use crate::eval::{Expr, Frame, eval_key};
 use crate::time::round_up;
 use crate::value::Value;
 use serde::{Deserialize, Serialize};
-use std::{collections::VecDeque, slice};
+use std::slice;
 
 #[derive(Debug)]
 pub(crate) struct Analytic {
@@ -40,12 +40,13 @@ pub(crate) struct Lag {
 /// Only the member for the operator's function is used.
 #[derive(Default, Serialize, Deserialize)]
 pub(crate) struct AnalyticState {
-    latest_values: Partitions<VecDeque<(i64, Value)>>,
+    latest_values: Partitions<History>,
     interval_ends: Partitions<Option<i64>>,
     running: Partitions<Moving>,
 }
 
 impl AnalyticState {
+    #[inline]
     pub fn expire(&mut self, now: i64, duration: i64) {
         self.latest_values.expire(now, duration);
         self.interval_ends.expire(now, duration);
@@ -63,42 +64,34 @@ impl Analytic {
     ) -> Result {
         let now = frame.time;
         state.expire(now, self.duration);
-        eval_all(&self.partition, frame, scratch)?;
+        let key = eval_key(&self.partition, frame, scratch)?;
         let qualifies = self
             .when
             .as_ref()
             .map_or(Ok(true), |when| when.holds(frame))?;
         let value = match &self.function {
-            Function::Lag(lag) => self.lag(lag, state, scratch, frame, qualifies)?,
+            Function::Lag(lag) => self.lag(lag, state, key, frame, qualifies)?,
             Function::Anomaly(..) if !qualifies => Value::Null,
             Function::Anomaly(value, detector) => {
-                self.anomaly(value, detector, state, scratch, frame)?
+                self.anomaly(value, detector, state, key, frame)?
             }
             Function::IsFirst => {
                 let end = round_up(now, self.duration);
                 let is_first = qualifies
-                    && state
-                        .interval_ends
-                        .touch(scratch, now, || None)
-                        .replace(end)
-                        != Some(end);
+                    && state.interval_ends.touch(key, now, || None).replace(end) != Some(end);
                 Value::BigInt(is_first.into())
             }
             Function::Running(aggregate) => {
                 let aggregates = slice::from_ref(aggregate);
-                let moving = state
-                    .running
-                    .touch(scratch, now, || Moving::new(aggregates));
+                let moving = state.running.touch(key, now, || Moving::new(aggregates));
                 moving.evict(aggregates, now);
                 if qualifies {
                     moving.add(aggregates, frame, now + self.duration)?;
                 }
-                moving.results(aggregates, scratch)?;
-                scratch.pop().unwrap_or_default()
+                moving.result(aggregate, 0)?
             }
         };
-        start_row(scratch, frame.values);
-        scratch.push(value);
+        widen_row(scratch, frame.values, 1)[0] = value;
         emit.emit(Frame::new(now, scratch))
     }
 
@@ -116,15 +109,9 @@ impl Analytic {
                 .as_float()
                 .map_err(|message| value.span.problem(message))?,
         };
-        let latest = state.latest_values.touch(key, frame.time, VecDeque::new);
-        while latest.len() > detector.history_size
-            || latest
-                .front()
-                .is_some_and(|(time, _)| *time <= frame.time - self.duration)
-        {
-            latest.pop_front();
-        }
-        latest.push_back((frame.time, Value::Float(newest)));
+        let latest = state.latest_values.touch(key, frame.time, History::default);
+        latest.trim(frame.time - self.duration, detector.history_size);
+        latest.push(frame.time, Value::Float(newest));
         let mut series: Vec<_> = latest
             .iter()
             .filter_map(|(_, value)| value.float())
@@ -141,29 +128,24 @@ impl Analytic {
         qualifies: bool,
     ) -> Result<Value> {
         let horizon = frame.time - self.duration;
-        let wanted = |latest: &VecDeque<(i64, Value)>| {
+        let wanted = |latest: &History| {
             let oldest = latest
-                .front()
+                .oldest()
                 .filter(|(time, _)| latest.len() == lag.offset && *time > horizon);
             oldest.map(|(_, value)| value.clone())
         };
         let found = if !qualifies {
-            state
-                .latest_values
-                .get(key)
-                .and_then(|latest| wanted(latest))
+            state.latest_values.get(key).and_then(wanted)
         } else {
             let value = lag.value.eval(frame)?;
-            let latest = state.latest_values.touch(key, frame.time, VecDeque::new);
+            let latest = state.latest_values.touch(key, frame.time, History::default);
             let found = if lag.counts_current {
                 Some(value.clone())
             } else {
                 wanted(latest)
             };
-            latest.push_back((frame.time, value));
-            while latest.len() > lag.offset || latest[0].0 <= horizon {
-                latest.pop_front();
-            }
+            latest.trim(horizon, lag.offset - 1);
+            latest.push(frame.time, value);
             found
         };
         found.map_or_else(|| lag.default.eval(frame), Ok)

@@ -2,7 +2,7 @@
 
 use super::join::hash_keys;
 use super::pause::take_turns;
-use super::{Emit, Place, start_row};
+use super::{Emit, Place, widen_row};
 use crate::error::Result;
 use crate::eval::{Expr, Frame};
 use crate::value::Value;
@@ -19,7 +19,9 @@ pub(crate) struct Apply {
 
 impl Apply {
     pub fn push(&self, frame: Frame, scratch: &mut Vec<Value>, emit: Emit) -> Result {
-        self.expand(&*self.subject.get(frame)?, 0, frame, scratch, emit)
+        (self.subject).with(frame, |subject| {
+            self.expand(subject, 0, frame, scratch, emit)
+        })
     }
 
     /// Gives the rows for the elements of `subject` from `first` on.
@@ -36,16 +38,19 @@ impl Apply {
             Value::Record(record) if self.over_record => (Some(&record.names), &record.values[..]),
             _ => (None, &[][..]),
         };
-        start_row(scratch, frame.values);
+        let added = widen_row(scratch, frame.values, 2);
         if values.is_empty() && self.outer {
-            scratch.extend([Value::Null, Value::Null]);
+            added.fill(Value::Null);
             return emit.emit(Frame::new(frame.time, scratch));
         }
         let mut left = first..values.len();
         let is_paused = take_turns(&mut left, emit, |at, emit| {
-            let label = names.map_or(Value::BigInt(at as i64), |it| Value::Text(it[at].clone()));
-            scratch.truncate(frame.values.len());
-            scratch.extend([label, values[at].clone()]);
+            let added = &mut scratch[frame.values.len()..];
+            match names {
+                Some(names) => added[0].set_text(&names[at]),
+                None => added[0].set_integer(at as i64),
+            }
+            added[1].clone_from(&values[at]);
             emit.emit(Frame::new(frame.time, scratch))
         })?;
         if is_paused {
@@ -140,15 +145,15 @@ impl Lookup {
         emit: Emit,
     ) -> Result {
         let width = frame.values.len();
-        start_row(scratch, frame.values);
+        widen_row(scratch, frame.values, self.right_width);
         while let Some(row) = search.next.map(|it| it as usize) {
             search.next = Some(table.next[row]).filter(|it| *it > 0);
-            scratch.extend_from_slice(&table.values[row * self.right_width..][..self.right_width]);
+            scratch[width..]
+                .clone_from_slice(&table.values[row * self.right_width..][..self.right_width]);
             if self.on.holds(Frame::new(frame.time, scratch))? {
                 search.matched = true;
                 emit.emit(Frame::new(frame.time, scratch))?;
             }
-            scratch.truncate(width);
             if search.next.is_some() && emit.must_pause() {
                 emit.pause(frame, Place::Lookup(search));
                 return Ok(());
@@ -157,7 +162,7 @@ impl Lookup {
         if search.matched || !self.outer {
             return Ok(());
         }
-        scratch.resize(width + self.right_width, Value::Null);
+        scratch[width..].fill(Value::Null);
         emit.emit(Frame::new(frame.time, scratch))
     }
 }

@@ -42,9 +42,11 @@ pub(crate) struct TimeBound {
 pub(super) fn hash_keys(keys: &[Expr], frame: Frame) -> Result<Option<u64>> {
     let mut hash = 0;
     for key in keys {
-        match &*key.get(frame)? {
-            Value::Null => return Ok(None),
-            value => hash = stable_hash(value, hash),
+        match key.with(frame, |value| {
+            Ok((!value.is_null()).then(|| stable_hash(value, hash)))
+        })? {
+            Some(folded) => hash = folded,
+            None => return Ok(None),
         }
     }
     Ok(Some(hash))
@@ -79,7 +81,9 @@ impl Buffer {
             next: None,
             matched,
         });
-        self.values.extend(frame.values.iter().cloned());
+        for value in frame.values {
+            self.values.push_back(value.clone());
+        }
         let Some(hash) = hash else { return };
         let (_, newest) = self.chains.entry(hash).or_insert((number, number));
         if *newest != number {

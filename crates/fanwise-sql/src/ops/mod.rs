@@ -7,6 +7,8 @@ pub(crate) mod aggregate;
 pub(crate) mod analytic;
 pub(crate) mod anomaly;
 pub(crate) mod expand;
+mod groups;
+mod history;
 pub(crate) mod join;
 mod match_group;
 mod moving;
@@ -78,7 +80,7 @@ impl Operator {
     }
 
     /// `scratch` is this operator's own, for building rows without allocating.
-    #[inline]
+    #[inline(always)]
     pub fn push(
         &self,
         state: &mut State,
@@ -188,7 +190,7 @@ impl Operator {
                 matcher.resume(state, search, frame, scratch, emit)
             }
             (Self::Tumbling(grouping, _) | Self::Session(grouping, _), _, Place::Groups(left)) => {
-                grouping.emit_closed(left, frame.time, scratch, emit)
+                left.emit(grouping, frame.time, scratch, emit)
             }
             (Self::Hopping(grouping, hopping), State::Hopping(state), Place::Hopping(left)) => {
                 state.emit_groups(grouping, hopping, left, scratch, emit)
@@ -224,4 +226,16 @@ fn start_row<'a>(scratch: &mut Vec<Value>, values: impl IntoIterator<Item = &'a 
         count += 1;
     }
     scratch.truncate(count);
+}
+
+/// Makes `scratch` a copy of `values` and `more` slots after them, and gives those slots. They still hold what the last
+/// row had there, since overwriting a value is quicker than dropping it.
+#[inline(always)]
+fn widen_row<'a>(scratch: &'a mut Vec<Value>, values: &[Value], more: usize) -> &'a mut [Value] {
+    if scratch.len() != values.len() + more {
+        scratch.resize(values.len() + more, Value::Null);
+    }
+    let (copy, added) = scratch.split_at_mut(values.len());
+    copy.clone_from_slice(values);
+    added
 }

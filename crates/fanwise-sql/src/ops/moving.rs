@@ -100,15 +100,20 @@ impl Moving {
 
     /// Appends each aggregate's result.
     pub fn results(&self, aggregates: &[Aggregate], row: &mut Vec<Value>) -> Result {
-        for (index, (aggregate, recent)) in aggregates.iter().zip(&self.recent).enumerate() {
-            row.push(if self.folded == 0 || recent.keeps_values() {
-                aggregate.result(recent)?
-            } else {
-                let mut all = self.panes[0].partials[index].clone();
-                aggregate.merge(&mut all, recent);
-                aggregate.result(&all)?
-            });
+        for (index, aggregate) in aggregates.iter().enumerate() {
+            row.push(self.result(aggregate, index)?);
         }
         Ok(())
+    }
+
+    /// The result of the aggregate that is at `index` among them.
+    pub fn result(&self, aggregate: &Aggregate, index: usize) -> Result<Value> {
+        let recent = &self.recent[index];
+        if self.folded == 0 || recent.keeps_values() {
+            return aggregate.result(recent);
+        }
+        let mut all = self.panes[0].partials[index].clone();
+        aggregate.merge(&mut all, recent);
+        aggregate.result(&all)
     }
 }

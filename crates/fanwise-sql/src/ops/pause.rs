@@ -4,7 +4,7 @@
 //! returns, and so does each looping operator upstream. They are resumed innermost first, before any other row is
 //! pushed, so a pause changes neither the rows nor their order.
 
-use super::{expand, join, pattern, window};
+use super::{expand, groups, join, pattern};
 use crate::error::Result;
 use crate::eval::Frame;
 use crate::value::Value;
@@ -32,7 +32,7 @@ pub(crate) enum Place {
     Lookup(expand::Search),
     Join(join::Search),
     Match(pattern::Search),
-    Groups(window::Closed),
+    Groups(groups::Closed),
     /// The indexes of the groups that are left.
     Hopping(Range<usize>),
     /// For each group that is left, the index of one of its exits.

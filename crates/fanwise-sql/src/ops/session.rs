@@ -1,7 +1,8 @@
 //! Session windows.
 
 use super::Emit;
-use super::window::{Grouping, Groups};
+use super::groups::Groups;
+use super::window::Grouping;
 use crate::error::Result;
 use crate::eval::{Expr, Frame, eval_all};
 use crate::key::{Key, KeyMap, entry};

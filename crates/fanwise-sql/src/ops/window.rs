@@ -1,10 +1,11 @@
 //! Tumbling, hopping and sliding windows. Each covers (start, end] and gives its groups in key order.
 
-use super::aggregate::{Aggregate, Partial};
+use super::aggregate::Aggregate;
+use super::groups::Groups;
 use super::pause::take_turns;
 use super::{Emit, Place, moving::Moving, start_row};
 use crate::error::Result;
-use crate::eval::{Expr, Frame, eval_all};
+use crate::eval::{Expr, Frame, eval_key};
 use crate::key::{Key, KeyMap, entry};
 use crate::time::round_up;
 use crate::value::Value;
@@ -21,7 +22,7 @@ pub(crate) struct Grouping {
 }
 
 impl Grouping {
-    fn start_row(&self, key: &Key, scratch: &mut Vec<Value>) {
+    pub(super) fn start_row(&self, key: &Key, scratch: &mut Vec<Value>) {
         start_row(scratch, [&self.id].into_iter().chain(key.values()));
     }
 
@@ -35,62 +36,6 @@ impl Grouping {
         self.start_row(key, scratch);
         moving.results(&self.aggregates, scratch)?;
         emit.emit(Frame::new(end, scratch))
-    }
-
-    pub(super) fn emit_closed(
-        &self,
-        mut left: Closed,
-        end: i64,
-        scratch: &mut Vec<Value>,
-        emit: Emit,
-    ) -> Result {
-        let is_paused = take_turns(&mut left, emit, |(key, partials), emit| {
-            self.start_row(&key, scratch);
-            for (aggregate, partial) in self.aggregates.iter().zip(&partials) {
-                scratch.push(aggregate.result(partial)?);
-            }
-            emit.emit(Frame::new(end, scratch))
-        })?;
-        if is_paused {
-            emit.pause(Frame::new(end, &[]), Place::Groups(left));
-        }
-        Ok(())
-    }
-}
-
-/// The groups of a window that has ended, in key order.
-pub(crate) type Closed = indexmap::map::IntoIter<Key, Vec<Partial>>;
-
-/// The groups of a window whose values all leave at once.
-#[derive(Default, Serialize, Deserialize)]
-pub(super) struct Groups(KeyMap<Vec<Partial>>);
-
-impl Groups {
-    pub fn is_empty(&self) -> bool {
-        self.0.is_empty()
-    }
-
-    pub fn add(&mut self, grouping: &Grouping, frame: Frame, scratch: &mut Vec<Value>) -> Result {
-        eval_all(&grouping.keys, frame, scratch)?;
-        let partials = entry(&mut self.0, scratch, || {
-            grouping.aggregates.iter().map(Aggregate::empty).collect()
-        });
-        grouping
-            .aggregates
-            .iter()
-            .zip(partials)
-            .try_for_each(|(aggregate, partial)| aggregate.add(frame, [partial]))
-    }
-
-    pub fn flush(
-        &mut self,
-        grouping: &Grouping,
-        end: i64,
-        scratch: &mut Vec<Value>,
-        emit: Emit,
-    ) -> Result {
-        let closed = std::mem::take(&mut self.0).sorted_unstable_by(|a, _, b, _| a.cmp(b));
-        grouping.emit_closed(closed, end, scratch, emit)
     }
 }
 
@@ -127,6 +72,7 @@ impl TumblingState {
         self.groups.add(grouping, frame, scratch)
     }
 
+    #[inline]
     pub fn due(&self) -> Option<i64> {
         (!self.groups.is_empty()).then_some(self.end)
     }
@@ -162,15 +108,14 @@ impl HoppingState {
         let expiry = hopping.grid.first_end_from(frame.time + hopping.size);
         // With a hop longer than the size, some rows fall between windows.
         if expiry > self.next_end {
-            eval_all(&grouping.keys, frame, scratch)?;
-            let moving = entry(&mut self.groups, scratch, || {
-                Moving::new(&grouping.aggregates)
-            });
+            let key = eval_key(&grouping.keys, frame, scratch)?;
+            let moving = entry(&mut self.groups, key, || Moving::new(&grouping.aggregates));
             moving.add(&grouping.aggregates, frame, expiry)?;
         }
         Ok(())
     }
 
+    #[inline]
     pub fn due(&self) -> Option<i64> {
         (!self.groups.is_empty()).then_some(self.next_end)
     }
@@ -229,17 +174,16 @@ impl SlidingState {
         frame: Frame,
         scratch: &mut Vec<Value>,
     ) -> Result {
-        eval_all(&grouping.keys, frame, scratch)?;
-        let moving = entry(&mut self.groups, scratch, || {
-            Moving::new(&grouping.aggregates)
-        });
+        let key = eval_key(&grouping.keys, frame, scratch)?;
+        let moving = entry(&mut self.groups, key, || Moving::new(&grouping.aggregates));
         if moving.add(&grouping.aggregates, frame, frame.time + size)? {
-            self.exits.push_back((frame.time + size, Key::new(scratch)));
+            self.exits.push_back((frame.time + size, Key::new(key)));
         }
         self.entered = Some(frame.time);
         Ok(())
     }
 
+    #[inline]
     pub fn due(&self) -> Option<i64> {
         self.entered.or(self.exits.front().map(|(time, _)| *time))
     }

@@ -1,8 +1,9 @@
 //! Turns an event into a row, and finds its times.
 
 use super::{Cells, Event};
-use crate::eval::{Frame, eval_all};
-use crate::json::{FieldReader, read_record_into};
+use crate::error::Problem;
+use crate::eval::{Expr, Frame, eval_all};
+use crate::json::{FieldReader, Spare, read_record_into};
 use crate::plan::{Layout, Slot, Stream};
 use crate::system::{ARRIVAL_FIELD, in_partition, system_field};
 use crate::time::{MinuteCache, Timestamp};
@@ -15,6 +16,7 @@ pub(super) struct Decoder {
     fields: Option<FieldReader>,
     /// A whole event from two events ago, whose memory is reused. Operators still share the last one.
     older: Value,
+    spare: Spare,
     /// For events that come as cells: their names, and each field's slot with its column.
     names: Arc<[Text]>,
     columns: Vec<(usize, Option<usize>)>,
@@ -44,6 +46,7 @@ impl Decoder {
         Decoder {
             fields,
             older: Value::Null,
+            spare: Spare::default(),
             minute: <_>::default(),
             names: Arc::default(),
             columns: Vec::new(),
@@ -54,14 +57,14 @@ impl Decoder {
     }
 
     /// Overwrites every slot of `row`, or says why the event is malformed.
-    #[inline]
+    #[inline(always)]
     pub fn decode(
         &mut self,
         stream: &Stream,
         event: &Event,
         row: &mut [Value],
     ) -> Result<Times, String> {
-        if let Some(flaw) = event.kafka.and_then(|it| it.flaw) {
+        if let Some(flaw) = event.kafka.as_ref().and_then(|it| it.flaw) {
             return Err(flaw.into());
         }
         match (&mut self.fields, event.cells) {
@@ -72,14 +75,16 @@ impl Decoder {
                 let whole = stream.layout.slots.iter().position(|it| *it == Slot::Whole);
                 let last = whole.map_or(Value::Null, |at| take(&mut row[at]));
                 let mut record = replace(&mut self.older, last);
-                read_record_into(event.json, &mut record)?;
+                read_record_into(event.json, &mut record, &mut self.spare)?;
                 stream.layout.fill(&record, row);
             }
         }
         if event.has_system_fields && !self.system_slots.is_empty() {
             self.fill_system_fields(&stream.layout.slots, event, row);
         }
-        stream.layout.convert(row)?;
+        if !stream.layout.declared.is_empty() {
+            stream.layout.convert(row)?;
+        }
         let arrival = match (event.arrival, &mut row[0]) {
             (None, Value::Null) => None,
             (None, field) => Some(
@@ -103,24 +108,42 @@ impl Decoder {
                 stated: None,
             });
         };
-        let frame = Frame::new(arrival.unwrap_or(0), row);
-        let unusable = |reason: String| format!("TIMESTAMP BY: {reason}");
-        let stated = match &*timestamp
-            .get(frame)
-            .map_err(|problem| unusable(problem.into_message()))?
-        {
+        let stated = match timestamp.existing(row) {
+            Some(Value::Text(text))
+                if stream.substream_keys.is_empty()
+                    && let Some(time) = self.minute.read(text) =>
+            {
+                time
+            }
+            _ => self
+                .stated_time(
+                    timestamp,
+                    &stream.substream_keys,
+                    Frame::new(arrival.unwrap_or(0), row),
+                )
+                .map_err(|reason| format!("TIMESTAMP BY: {reason}"))?,
+        };
+        Ok(Times {
+            arrival,
+            stated: Some(stated.ticks()),
+        })
+    }
+
+    /// Evaluates TIMESTAMP BY, and the keys of its OVER.
+    #[inline(never)]
+    fn stated_time(
+        &mut self,
+        timestamp: &Expr,
+        keys: &[Expr],
+        frame: Frame,
+    ) -> Result<Timestamp, String> {
+        let stated = match &*timestamp.get(frame).map_err(Problem::into_message)? {
             Value::Null => Err("the value is missing or null".into()),
             Value::Text(text) if let Some(time) = self.minute.read(text) => Ok(time),
             value => value.as_datetime(),
         };
-        if !stream.substream_keys.is_empty() {
-            eval_all(&stream.substream_keys, frame, &mut self.key)
-                .map_err(|problem| unusable(problem.into_message()))?;
-        }
-        Ok(Times {
-            arrival,
-            stated: Some(stated.map_err(unusable)?.ticks()),
-        })
+        eval_all(keys, frame, &mut self.key).map_err(Problem::into_message)?;
+        stated
     }
 
     #[inline]

@@ -4,7 +4,7 @@ use super::pipeline::Stage;
 use super::{Row, Slice};
 use crate::error::Result;
 use crate::eval::Frame;
-use crate::ops::{Discard, Downstream, Operator, Place, State, expand::Table};
+use crate::ops::{Discard, Downstream, Emit, Operator, Place, State, expand::Table};
 use crate::plan::{Graph, PipelinePlan};
 use crate::time::Timestamp;
 use crate::value::Value;
@@ -19,8 +19,8 @@ pub(super) struct Paused {
 
 /// With `IS_TRIAL` it changes no state and gives no row.
 pub(super) struct Flow<'a, const IS_TRIAL: bool> {
-    graph: &'a Graph,
-    plan: &'a PipelinePlan,
+    pub graph: &'a Graph,
+    pub plan: &'a PipelinePlan,
     tables: &'a [Table],
     rows: &'a mut u64,
     slice: &'a mut dyn Slice,
@@ -52,14 +52,14 @@ impl<'a, const IS_TRIAL: bool> Flow<'a, IS_TRIAL> {
     }
 
     /// What [`Flow::resume`] has to finish, innermost last.
-    #[inline]
+    #[inline(always)]
     pub fn into_paused(mut self) -> Vec<Paused> {
         self.paused.reverse();
         self.paused
     }
 
     /// Splits off the state and scratch row of `node`. The slices start at `node`.
-    #[inline]
+    #[inline(always)]
     fn at<'f>(
         &'f mut self,
         node: usize,
@@ -77,7 +77,7 @@ impl<'a, const IS_TRIAL: bool> Flow<'a, IS_TRIAL> {
     }
 
     /// Sends an event on from its input.
-    #[inline]
+    #[inline(always)]
     pub fn enter(
         &mut self,
         input: usize,
@@ -167,12 +167,12 @@ impl<const IS_TRIAL: bool> After<'_, '_, IS_TRIAL> {
             let at = node - self.node - 1;
             let (states, scratch) = (&mut self.states[at..], &mut self.scratch[at..]);
             let (state, own, mut after) = self.flow.at(node, states, scratch);
-            if IS_TRIAL && !matches!(state, State::None) {
-                let empty = &mut operator.initial_state();
-                operator.push(empty, (side, frame), tables, own, &mut Discard)?;
-            } else {
-                operator.push(state, (side, frame), tables, own, &mut after)?;
-            }
+            let (mut empty, mut discard) = (None, Discard);
+            let (state, emit): (_, Emit) = match IS_TRIAL && !matches!(state, State::None) {
+                true => (empty.insert(operator.initial_state()), &mut discard),
+                false => (state, &mut after),
+            };
+            operator.push(state, (side, frame), tables, own, emit)?;
         }
         Ok(())
     }

@@ -12,6 +12,7 @@ mod reference;
 mod save;
 mod timeline;
 mod upgrade;
+mod waiting;
 
 pub use cells::Cells;
 pub use event::{Counters, Event, Fault, KafkaRecord, Metadata, Outcome, Row, Sink, Slice};
@@ -45,6 +46,8 @@ pub struct Run {
     stamps_by_arrival: bool,
     missing: MissingFields,
     last_stamp: i64,
+    /// What becomes of the event that is being pushed. It is too large to be handed from call to call for each event.
+    outcome: Outcome,
     decoders: Vec<Decoder>,
     workspace: Workspace,
     progress: Progress,
@@ -90,6 +93,7 @@ impl Run {
             upgrade: None,
             tolerances: policy.in_ticks()?,
             last_stamp: BEGINNING,
+            outcome: Outcome::Accepted,
             has_substreams: graph.has_substreams(),
             drops_bad_events: false,
             stamps_by_arrival: false,
@@ -116,7 +120,7 @@ impl Run {
 
     /// The state as versioned, checksummed bytes. A run that has failed is midway through an event, and gives its error.
     pub fn save(&self) -> Result<Vec<u8>, RunError> {
-        self.check_alive()?;
+        self.check_alive().map_err(|failure| *failure)?;
         let mut saved = Vec::new();
         self.save_to(&mut saved).expect("a vector takes every byte");
         Ok(saved)
@@ -124,7 +128,8 @@ impl Run {
 
     /// Writes what [`Run::save`] would give. Panics if the run is paused.
     pub fn save_to(&self, out: &mut dyn io::Write) -> io::Result<()> {
-        self.check_alive().map_err(io::Error::other)?;
+        self.check_alive()
+            .map_err(|failure| io::Error::other(*failure))?;
         assert!(!self.is_paused(), "a paused run is midway through a call");
         save::encode(&self.progress, self.fingerprint(), out)
     }
@@ -139,7 +144,7 @@ impl Run {
             .chain([main])
             .flat_map(|it| &it.pipelines);
         pipelines
-            .flat_map(|it| &it.waiting)
+            .flat_map(|it| it.waiting.iter())
             .map(|it| (it.input, it.position))
     }
 
@@ -194,7 +199,7 @@ impl Run {
     }
 
     /// Takes one event, after advancing the clock to its arrival. Panics if the plan has no such input.
-    #[inline]
+    #[inline(always)]
     pub fn push(&mut self, event: Event, sink: Sink) -> Result<Outcome, RunError> {
         to_the_end(self.push_in(event, &mut Endless(sink)))
     }
@@ -204,9 +209,9 @@ impl Run {
         Timestamp::from_ticks(self.last_stamp)
     }
 
-    /// Decodes the event and gives it its timestamp.
-    #[inline]
-    fn admit(&mut self, event: &Event, row: &mut [Value]) -> Result<(i64, Outcome), String> {
+    /// Decodes the event and gives it its timestamp. If that has a fault, it sets the outcome.
+    #[inline(always)]
+    fn admit(&mut self, event: &Event, row: &mut [Value]) -> Result<i64, String> {
         let (input, graph, progress) = (event.input, &*self.plan.0, &mut self.progress);
         if graph.is_first_release {
             upgrade::check_integers(event.json)?;
@@ -236,13 +241,15 @@ impl Run {
             true => progress.substreams.newest(&decoder.key, input),
             false => progress.main.newest[input],
         };
-        let outcome = self
-            .tolerances
-            .judge(&mut time, arrival, newest, &mut progress.counters);
-        if time < progress.floors[input] && !matches!(outcome, Outcome::Dropped(_)) {
+        if let Some(outcome) =
+            (self.tolerances).judge(&mut time, arrival, newest, &mut progress.counters)
+        {
+            self.outcome = outcome;
+        }
+        if time < progress.floors[input] && !self.is_dropping() {
             return Err("the event has no arrival time, and the clock or the end of its input has passed it".into());
         }
-        Ok((time, outcome))
+        Ok(time)
     }
 
     /// Says that every event that arrived before `clock` has been pushed, and that none will be stamped earlier.
@@ -304,6 +311,7 @@ impl Run {
     }
 
     /// For files: the unfinished input that is furthest behind. Reading it next keeps the fewest events waiting.
+    #[inline]
     pub fn input_to_read(&self) -> Option<usize> {
         let open =
             (0..self.progress.floors.len()).filter(|&input| self.progress.floors[input] < NEVER);
@@ -321,10 +329,10 @@ impl Run {
     }
 
     #[inline]
-    fn check_alive(&self) -> Result<(), RunError> {
+    fn check_alive(&self) -> Result<(), Box<RunError>> {
         self.failure
             .as_ref()
-            .map_or(Ok(()), |failure| Err((**failure).clone()))
+            .map_or(Ok(()), |failure| Err(failure.clone()))
     }
 }
 
@@ -343,7 +351,7 @@ impl Slice for Endless<'_> {
     }
 }
 
-#[inline]
+#[inline(always)]
 fn to_the_end<T>(outcome: Poll<T>) -> T {
     match outcome {
         Poll::Ready(outcome) => outcome,

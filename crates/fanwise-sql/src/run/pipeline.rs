@@ -6,6 +6,7 @@
 use super::Slice;
 use super::flow::{Flow, Paused};
 use super::timeline::Played;
+use super::waiting::{Waiting, WaitingEvents};
 use crate::error::{EventOrigin, Problem, RunError};
 use crate::eval::Frame;
 use crate::ops::{State, expand::Table};
@@ -13,43 +14,11 @@ use crate::plan::{Graph, PipelinePlan};
 use crate::time::{NEVER, Timestamp};
 use crate::value::Value;
 use serde::{Deserialize, Serialize};
-use std::cmp::Ordering;
-use std::collections::{BTreeSet, BinaryHeap, binary_heap::PeekMut};
-use std::task::Poll;
+use std::collections::BTreeSet;
+use std::task::{Poll, ready};
 
 /// Rows kept for reuse, for each input.
 const SPARE_ROWS: usize = 64;
-
-/// An accepted event that waits for the watermark.
-#[derive(Clone, Serialize, Deserialize)]
-pub(super) struct Waiting {
-    pub time: i64,
-    pub input: usize,
-    pub sequence: u64,
-    pub position: u64,
-    pub row: Vec<Value>,
-}
-
-/// The earliest is the greatest, for the heap.
-impl Ord for Waiting {
-    fn cmp(&self, other: &Self) -> Ordering {
-        (other.time, other.input, other.sequence).cmp(&(self.time, self.input, self.sequence))
-    }
-}
-
-impl PartialOrd for Waiting {
-    fn partial_cmp(&self, other: &Self) -> Option<Ordering> {
-        Some(self.cmp(other))
-    }
-}
-
-impl PartialEq for Waiting {
-    fn eq(&self, other: &Self) -> bool {
-        self.sequence == other.sequence
-    }
-}
-
-impl Eq for Waiting {}
 
 /// What a run needs besides its saved state.
 pub(super) struct Workspace {
@@ -62,6 +31,7 @@ pub(super) struct Workspace {
 }
 
 impl Workspace {
+    #[inline(always)]
     pub fn recycle(&mut self, input: usize, row: Vec<Value>) {
         if self.spare_rows[input].len() < SPARE_ROWS {
             self.spare_rows[input].push(row);
@@ -91,7 +61,7 @@ struct Step {
 
 #[derive(Serialize, Deserialize)]
 pub(super) struct Pipeline {
-    pub waiting: BinaryHeap<Waiting>,
+    pub waiting: WaitingEvents,
     /// One for each operator.
     states: Vec<State>,
     #[serde(skip)]
@@ -101,7 +71,7 @@ pub(super) struct Pipeline {
 impl Pipeline {
     pub fn new(graph: &Graph) -> Self {
         Pipeline {
-            waiting: BinaryHeap::new(),
+            waiting: WaitingEvents::default(),
             states: graph
                 .nodes
                 .iter()
@@ -112,20 +82,23 @@ impl Pipeline {
     }
 
     /// The first timer's time and operator.
-    #[inline]
+    #[inline(always)]
     fn next_timer(&self, graph: &Graph, plan: &PipelinePlan) -> (i64, usize) {
-        let timers = plan
-            .stateful
-            .iter()
-            .map(|&node| (graph.nodes[node].operator.due(&self.states[node]), node));
-        timers.min().unwrap_or((NEVER, 0))
+        let mut first = (NEVER, 0);
+        for &node in &plan.stateful {
+            let due = graph.nodes[node].operator.due(&self.states[node]);
+            if due < first.0 {
+                first = (due, node);
+            }
+        }
+        first
     }
 
     /// The time of the first event or timer.
     pub fn due(&self, graph: &Graph, plan: &PipelinePlan) -> i64 {
         self.next_timer(graph, plan)
             .0
-            .min(self.waiting.peek().map_or(NEVER, |event| event.time))
+            .min(self.waiting.first().map_or(NEVER, |event| event.time))
     }
 
     pub fn expire(&mut self, graph: &Graph, plan: &PipelinePlan, now: i64) {
@@ -152,44 +125,77 @@ impl Pipeline {
         }
         loop {
             let (due, node) = self.next_timer(graph, plan);
-            let ready = self
-                .waiting
-                .peek_mut()
-                .filter(|next| next.time <= due && (next.time, next.input) <= limit);
-            if ready.is_none() && due >= limit.0 {
+            let is_ready = (self.waiting.first()).is_some_and(|next| next.is_ready(due, limit));
+            if !is_ready && due >= limit.0 {
                 return Poll::Ready(Ok(()));
             }
             if std::mem::replace(&mut stage.has_stepped, true) && stage.slice.is_over() {
                 return Poll::Pending;
             }
-            let event = ready.map(PeekMut::pop);
-            let step = Step {
-                time: event.as_ref().map_or(due, |it| it.time),
-                event: event.as_ref().map(|it| (it.input, it.position)),
-                rows_before: *stage.rows,
-            };
-            let skipped = &stage.workspace.skipped;
-            if (step.event).is_some_and(|(input, at)| skipped.contains(&(input, at, plan.inputs))) {
+            if is_ready && let Some(event) = self.waiting.pop() {
+                ready!(self.play_event(plan, event, stage))?;
                 continue;
             }
-            let (mut flow, scratch) = Flow::<false>::on(stage, plan);
-            let played = match &event {
-                Some(event) => {
-                    let frame = Frame::new(event.time, &event.row);
-                    flow.enter(event.input, &mut self.states, scratch, frame)
-                }
-                None => flow.fire(node, due, &mut self.states, scratch),
+            let step = Step {
+                time: due,
+                event: None,
+                rows_before: *stage.rows,
             };
-            played.map_err(|problem| step.failure(problem, graph, plan))?;
-            let paused = flow.into_paused();
-            if let Some(event) = event {
-                stage.workspace.recycle(event.input, event.row);
-            }
-            if !paused.is_empty() {
-                self.unfinished = Some(Box::new((step, paused)));
-                return Poll::Pending;
-            }
+            let (mut flow, scratch) = Flow::<false>::on(stage, plan);
+            let fired = flow.fire(node, due, &mut self.states, scratch);
+            ready!(self.end_step(step, fired, flow))?;
         }
+    }
+
+    /// Whether a new event is all that [`Pipeline::play`] would play, so that it need not wait. The watermark is then
+    /// the event's own time, and no timer that the event sets can be earlier.
+    #[inline(always)]
+    pub fn is_only_step(
+        &self,
+        event: &Waiting,
+        graph: &Graph,
+        plan: &PipelinePlan,
+        limit: (i64, usize),
+    ) -> bool {
+        event.time == limit.0
+            && self.waiting.is_empty()
+            && event.is_ready(self.next_timer(graph, plan).0, limit)
+    }
+
+    #[inline(always)]
+    pub fn play_event(&mut self, plan: &PipelinePlan, event: Waiting, stage: &mut Stage) -> Played {
+        let Waiting {
+            time,
+            input,
+            position,
+            row,
+            ..
+        } = event;
+        let skipped = &stage.workspace.skipped;
+        if !skipped.is_empty() && skipped.contains(&(input, position, plan.inputs)) {
+            return Poll::Ready(Ok(()));
+        }
+        let step = Step {
+            time,
+            event: Some((input, position)),
+            rows_before: *stage.rows,
+        };
+        let (mut flow, scratch) = Flow::<false>::on(stage, plan);
+        let entered = flow.enter(input, &mut self.states, scratch, Frame::new(time, &row));
+        let played = self.end_step(step, entered, flow);
+        stage.workspace.recycle(input, row);
+        played
+    }
+
+    #[inline(always)]
+    fn end_step(&mut self, step: Step, outcome: Result<(), Problem>, flow: Flow<false>) -> Played {
+        outcome.map_err(|problem| step.failure(problem, flow.graph, flow.plan))?;
+        let paused = flow.into_paused();
+        if paused.is_empty() {
+            return Poll::Ready(Ok(()));
+        }
+        self.unfinished = Some(Box::new((step, paused)));
+        Poll::Pending
     }
 
     /// Computes what depends on an event alone, and changes nothing. With `paused`, it goes on from there.

@@ -1,8 +1,9 @@
 //! The calls that move a run on. Each pauses once its [`Slice`] is over, and goes on when it is made again.
 
 use super::flow::Paused;
-use super::pipeline::{Stage, Waiting};
-use super::timeline::Horizon;
+use super::pipeline::Stage;
+use super::timeline::{Horizon, Played};
+use super::waiting::Waiting;
 use super::{Event, Fault, Outcome, Run, Slice};
 use crate::error::RunError;
 use crate::time::{BEGINNING, NEVER, Timestamp};
@@ -19,7 +20,7 @@ pub(super) enum Unfinished {
     /// Trying an event: see [`Run::drop_bad_events`].
     Trial(Trial),
     /// Releasing what an event allows.
-    Event(Release, Outcome),
+    Event(Release),
 }
 
 /// One advance of the watermarks.
@@ -33,7 +34,6 @@ pub(super) struct Release {
 
 pub(super) struct Trial {
     event: Waiting,
-    outcome: Outcome,
     /// The pipeline that is trying it.
     pipeline: usize,
     paused: Vec<Paused>,
@@ -46,16 +46,23 @@ impl Run {
     }
 
     /// As [`Run::push`], but pending if the slice is over first.
-    #[inline]
+    #[inline(always)]
     pub fn push_in(&mut self, mut event: Event, slice: &mut dyn Slice) -> Sliced<Outcome> {
+        ready!(self.push_event(&mut event, slice)).map_err(|failure| *failure)?;
+        Poll::Ready(Ok(match self.outcome {
+            Outcome::Accepted => Outcome::Accepted,
+            _ => std::mem::replace(&mut self.outcome, Outcome::Accepted),
+        }))
+    }
+
+    #[inline(never)]
+    fn push_event(&mut self, event: &mut Event, slice: &mut dyn Slice) -> Played {
         self.check_alive()?;
         if let Some(unfinished) = self.unfinished.take() {
             match *unfinished {
                 Unfinished::Clock(release) => ready!(self.release_by_clock(release, slice))?,
                 Unfinished::Trial(trial) => return self.try_and_take(trial, slice),
-                Unfinished::Event(release, outcome) => {
-                    return self.release_by_event(release, None, outcome, slice);
-                }
+                Unfinished::Event(release) => return self.release_by_event(release, None, slice),
             }
         }
         if let Some(arrival) = &mut event.arrival {
@@ -68,9 +75,10 @@ impl Run {
             .pop()
             .unwrap_or_else(|| vec![Value::Null; width]);
         self.progress.counters.events += 1;
-        let (time, outcome) = self.admit(&event, &mut row).unwrap_or_else(|reason| {
+        let time = self.admit(event, &mut row).unwrap_or_else(|reason| {
             self.progress.counters.malformed += 1;
-            (BEGINNING, Outcome::Dropped(Fault::Malformed(reason)))
+            self.outcome = Outcome::Dropped(Fault::Malformed(reason));
+            BEGINNING
         });
         self.last_stamp = time;
         let event = Waiting {
@@ -80,22 +88,21 @@ impl Run {
             position: event.position,
             row,
         };
-        if self.drops_bad_events && !matches!(outcome, Outcome::Dropped(_)) {
+        if self.drops_bad_events && !self.is_dropping() {
             let trial = Trial {
                 event,
-                outcome,
                 pipeline: 0,
                 paused: Vec::new(),
             };
             return self.try_and_take(trial, slice);
         }
-        self.take(event, outcome, slice)
+        self.take(event, slice)
     }
 
     /// As [`Run::tick`], but pending if the slice is over first.
     pub fn tick_in(&mut self, clock: Timestamp, slice: &mut dyn Slice) -> Sliced {
-        ready!(self.resume_clock(slice))?;
-        ready!(self.advance_clock(clock, slice))?;
+        ready!(self.resume_clock(slice)).map_err(|failure| *failure)?;
+        ready!(self.advance_clock(clock, slice)).map_err(|failure| *failure)?;
         let horizon = Horizon {
             floors: &self.progress.floors,
             out_of_order: self.tolerances.out_of_order,
@@ -110,12 +117,12 @@ impl Run {
     }
 
     pub(super) fn end_inputs(&mut self, inputs: Range<usize>, slice: &mut dyn Slice) -> Sliced {
-        ready!(self.resume_clock(slice))?;
+        ready!(self.resume_clock(slice)).map_err(|failure| *failure)?;
         self.progress.floors[inputs].fill(NEVER);
-        self.release_by_clock(self.new_release(None), slice)
+        (self.release_by_clock(self.new_release(None), slice)).map_err(|failure| *failure)
     }
 
-    fn resume_clock(&mut self, slice: &mut dyn Slice) -> Sliced {
+    fn resume_clock(&mut self, slice: &mut dyn Slice) -> Played {
         self.check_alive()?;
         match self.unfinished.take().map(|it| *it) {
             None => Poll::Ready(Ok(())),
@@ -125,13 +132,13 @@ impl Run {
     }
 
     #[inline]
-    fn advance_clock(&mut self, clock: Timestamp, slice: &mut dyn Slice) -> Sliced {
+    fn advance_clock(&mut self, clock: Timestamp, slice: &mut dyn Slice) -> Played {
         ready!(self.pass_upgrade(clock, slice))?;
         self.move_clock(clock, slice)
     }
 
     #[inline]
-    pub(super) fn move_clock(&mut self, clock: Timestamp, slice: &mut dyn Slice) -> Sliced {
+    pub(super) fn move_clock(&mut self, clock: Timestamp, slice: &mut dyn Slice) -> Played {
         if clock.ticks() <= self.progress.clock {
             return Poll::Ready(Ok(()));
         }
@@ -143,7 +150,7 @@ impl Run {
         self.release_by_clock(self.new_release(None), slice)
     }
 
-    fn try_and_take(&mut self, mut trial: Trial, slice: &mut dyn Slice) -> Sliced<Outcome> {
+    fn try_and_take(&mut self, mut trial: Trial, slice: &mut dyn Slice) -> Played {
         let graph = &*self.plan.0;
         let stage = &mut Stage {
             graph,
@@ -158,7 +165,7 @@ impl Run {
                 && let Err(error) = pipeline.try_event(plan, &trial.event, &mut trial.paused, stage)
             {
                 let error = error.into_run_error(&graph.query);
-                trial.outcome = Outcome::Dropped(Fault::Failed(error.to_string()));
+                self.outcome = Outcome::Dropped(Fault::Failed(error.to_string()));
                 break;
             }
             if !trial.paused.is_empty() {
@@ -167,18 +174,23 @@ impl Run {
             }
             trial.pipeline += 1;
         }
-        self.take(trial.event, trial.outcome, slice)
+        self.take(trial.event, slice)
     }
 
-    #[inline]
-    fn take(&mut self, event: Waiting, outcome: Outcome, slice: &mut dyn Slice) -> Sliced<Outcome> {
-        if let Outcome::Dropped(_) = outcome {
+    #[inline(always)]
+    pub(super) fn is_dropping(&self) -> bool {
+        matches!(self.outcome, Outcome::Dropped(_))
+    }
+
+    #[inline(always)]
+    fn take(&mut self, event: Waiting, slice: &mut dyn Slice) -> Played {
+        if self.is_dropping() {
             self.progress.counters.dropped += 1;
             self.workspace.recycle(event.input, event.row);
-            return Poll::Ready(Ok(outcome));
+            return Poll::Ready(Ok(()));
         }
         let release = self.new_release(Some((event.input, event.position)));
-        self.release_by_event(release, Some(event), outcome, slice)
+        self.release_by_event(release, Some(event), slice)
     }
 
     #[inline]
@@ -189,7 +201,8 @@ impl Run {
         }
     }
 
-    fn release_by_clock(&mut self, release: Release, slice: &mut dyn Slice) -> Sliced {
+    #[inline(never)]
+    fn release_by_clock(&mut self, release: Release, slice: &mut dyn Slice) -> Played {
         let released = self.release(release, None, slice);
         if released.is_pending() {
             self.unfinished = Some(Box::new(Unfinished::Clock(release)));
@@ -197,29 +210,28 @@ impl Run {
         released
     }
 
-    #[inline]
+    #[inline(always)]
     fn release_by_event(
         &mut self,
         release: Release,
         event: Option<Waiting>,
-        outcome: Outcome,
         slice: &mut dyn Slice,
-    ) -> Sliced<Outcome> {
-        if self.release(release, event, slice)?.is_pending() {
-            self.unfinished = Some(Box::new(Unfinished::Event(release, outcome)));
-            return Poll::Pending;
+    ) -> Played {
+        let released = self.release(release, event, slice);
+        if released.is_pending() {
+            self.unfinished = Some(Box::new(Unfinished::Event(release)));
         }
-        Poll::Ready(Ok(outcome))
+        released
     }
 
     /// Adds the event, if any, and plays all that the watermarks allow.
-    #[inline]
+    #[inline(always)]
     fn release(
         &mut self,
         release: Release,
         event: Option<Waiting>,
         slice: &mut dyn Slice,
-    ) -> Sliced {
+    ) -> Played {
         let progress = &mut self.progress;
         let (main, substreams) = (&mut progress.main, &mut progress.substreams);
         let horizon = Horizon {
@@ -239,24 +251,19 @@ impl Run {
                 main.newest[input] = main.newest[input].max(self.last_stamp);
                 substreams.accept(&self.decoders[input].key, event, horizon, stage)
             }
-            (_, false) => {
-                if let Some(event) = event {
-                    main.accept(stage.graph, event);
-                }
-                main.play(horizon, stage)
-            }
+            (_, false) => main.advance(event, horizon, stage),
         };
         played.map_err(|failure| self.fail(failure, release))
     }
 
     #[cold]
-    fn fail(&mut self, mut failure: Box<RunError>, release: Release) -> RunError {
+    fn fail(&mut self, mut failure: Box<RunError>, release: Release) -> Box<RunError> {
         if let Some(origin) = &mut failure.event {
             let input = self.plan.input_index(&origin.input);
             let is_pushed = release.pushed == input.zip(Some(origin.position));
             origin.rows_before = release.rows_before;
             origin.part = origin.part.filter(|_| !is_pushed);
         }
-        (**self.failure.insert(failure)).clone()
+        self.failure.insert(failure).clone()
     }
 }

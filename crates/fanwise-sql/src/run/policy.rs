@@ -60,20 +60,22 @@ pub(super) struct Tolerances {
 }
 
 impl Tolerances {
-    /// Moves `time` as the policy says. `newest` is the latest timestamp accepted so far.
-    #[inline]
+    /// Moves `time` as the policy says. `newest` is the latest timestamp accepted so far. None if the event has no fault.
+    #[inline(always)]
     pub fn judge(
         &self,
         time: &mut i64,
         arrival: Option<i64>,
         newest: i64,
         counters: &mut Counters,
-    ) -> Outcome {
+    ) -> Option<Outcome> {
         let (stated, mut fault) = (*time, None);
         if let Some(arrival) = arrival {
             if stated > arrival + EARLY_TOLERANCE {
                 counters.early += 1;
-                return Outcome::Dropped(Fault::Early(to_duration(stated - arrival)));
+                return Some(Outcome::Dropped(Fault::Early(to_duration(
+                    stated - arrival,
+                ))));
             }
             if stated < arrival - self.late {
                 counters.late += 1;
@@ -88,13 +90,10 @@ impl Tolerances {
             *time = newest - self.out_of_order;
             fault = fault.or(Some(Fault::OutOfOrder(to_duration(newest - stated))));
         }
-        fault.map_or(
-            Outcome::Accepted,
-            if self.drops {
-                Outcome::Dropped
-            } else {
-                Outcome::Adjusted
-            },
-        )
+        fault.map(if self.drops {
+            Outcome::Dropped
+        } else {
+            Outcome::Adjusted
+        })
     }
 }

@@ -1,6 +1,7 @@
 //! Watermarks. A query has one timeline or, with TIMESTAMP BY OVER, one for each key.
 
-use super::pipeline::{Pipeline, Stage, Waiting};
+use super::pipeline::{Pipeline, Stage};
+use super::waiting::Waiting;
 use crate::error::RunError;
 use crate::key::{Key, KeyMap, KeyRef, entry};
 use crate::plan::{Graph, members};
@@ -45,18 +46,48 @@ impl Timeline {
         (self.newest[input] - horizon.out_of_order).max(horizon.floors[input])
     }
 
-    #[inline]
+    #[inline(always)]
     fn limit(&self, inputs: u64, horizon: Horizon) -> (i64, usize) {
-        members(inputs)
-            .map(|input| (self.watermark(input, horizon), input))
-            .min()
-            .unwrap_or((NEVER, 0))
+        let mut least = (i64::MAX, 0);
+        for input in members(inputs) {
+            let watermark = self.watermark(input, horizon);
+            if watermark < least.0 {
+                least = (watermark, input);
+            }
+        }
+        least
+    }
+
+    /// Adds the event, if any, and plays all that the watermarks allow.
+    #[inline(always)]
+    pub fn advance(
+        &mut self,
+        event: Option<Waiting>,
+        horizon: Horizon,
+        stage: &mut Stage,
+    ) -> Played {
+        let graph = stage.graph;
+        if let Some(event) = event {
+            self.newest[event.input] = self.newest[event.input].max(event.time);
+            if let [plan] = &graph.pipelines[..]
+                && plan.inputs >> event.input & 1 == 1
+                && self.pipelines[0].is_only_step(
+                    &event,
+                    graph,
+                    plan,
+                    self.limit(plan.inputs, horizon),
+                )
+            {
+                return self.pipelines[0].play_event(plan, event, stage);
+            }
+            self.hold(graph, event);
+        }
+        self.play(horizon, stage)
     }
 
     #[inline]
-    pub fn accept(&mut self, graph: &Graph, event: Waiting) {
+    fn hold(&mut self, graph: &Graph, event: Waiting) {
         let input = event.input;
-        self.newest[input] = self.newest[input].max(event.time);
         let mut readers = self
             .pipelines
             .iter_mut()
@@ -69,7 +100,7 @@ impl Timeline {
     }
 
     #[inline]
-    pub fn play(&mut self, horizon: Horizon, stage: &mut Stage) -> Played {
+    fn play(&mut self, horizon: Horizon, stage: &mut Stage) -> Played {
         for (index, plan) in stage.graph.pipelines.iter().enumerate() {
             let limit = self.limit(plan.inputs, horizon);
             ready!(self.pipelines[index].play(plan, limit, stage))?;
@@ -135,10 +166,7 @@ impl Substreams {
     ) -> Played {
         let graph = stage.graph;
         let (listed, timeline) = entry(&mut self.timelines, key, || (NEVER, Timeline::new(graph)));
-        if let Some(event) = event {
-            timeline.accept(graph, event);
-        }
-        ready!(timeline.play(horizon, stage))?;
+        ready!(timeline.advance(event, horizon, stage))?;
         let next = timeline
             .due(graph)
             .unwrap_or_else(|| timeline.forgotten_at(graph));

@@ -1,7 +1,6 @@
 //! Lets a run that release 0.1.0 began keep that release's results up to the moment of the upgrade.
 
-use super::{Run, Slice};
-use crate::error::RunError;
+use super::{Run, Slice, timeline::Played};
 use crate::time::Timestamp;
 use crate::value::Value;
 use std::task::{Poll, ready};
@@ -19,11 +18,7 @@ impl Run {
 
     /// If `clock` is past the upgrade, releases what was due before it and then changes to the present plan.
     #[inline]
-    pub(super) fn pass_upgrade(
-        &mut self,
-        clock: Timestamp,
-        slice: &mut dyn Slice,
-    ) -> Poll<Result<(), RunError>> {
+    pub(super) fn pass_upgrade(&mut self, clock: Timestamp, slice: &mut dyn Slice) -> Played {
         if let Some(&(upgraded_at, _)) = self.upgrade.as_ref().filter(|(at, _)| *at <= clock) {
             ready!(self.move_clock(upgraded_at, slice))?;
             if let Some((_, plan)) = self.upgrade.take() {
