@@ -5,7 +5,11 @@ use wide::u8x16;
 /// The place of the first quote, backslash or control character from `at` on, or else the length.
 #[inline(always)]
 pub fn plain_end(bytes: &[u8], mut at: usize) -> usize {
-    while let Some(chunk) = bytes.get(at..).and_then(<[u8]>::first_chunk) {
+    // One past the last place where a whole step fits.
+    let steps_end = bytes.len().saturating_sub(15);
+    while at < steps_end
+        && let Some(chunk) = bytes[at..at + 16].first_chunk()
+    {
         match special_bytes(chunk) {
             0 => at += 16,
             found => return at + found.trailing_zeros() as usize,
@@ -41,14 +45,22 @@ pub(crate) fn is_plain<const N: usize>(bytes: &[u8; N]) -> bool {
 #[inline(always)]
 fn special_bytes(chunk: &[u8; 16]) -> u32 {
     let bytes = u8x16::from_array(*chunk);
-    let equal_to = |byte| bytes.simd_eq(u8x16::splat(byte));
-    let control = bytes.min(u8x16::splat(0x1f)).simd_eq(bytes);
-    (equal_to(b'"') | equal_to(b'\\') | control).to_bitmask()
+    // Flipping this bit swaps the quote with the space, which puts it next to the control characters.
+    let flipped = bytes ^ u8x16::splat(b'"' ^ b' ');
+    let quote_or_control = flipped.min(u8x16::splat(b' ')).simd_eq(flipped);
+    (quote_or_control | bytes.simd_eq(u8x16::splat(b'\\'))).to_bitmask()
 }
 
 #[cfg(test)]
 mod tests {
     use super::*;
+
+    #[test]
+    fn only_quotes_backslashes_and_control_characters_are_special() {
+        for byte in 0..=u8::MAX {
+            assert_eq!(is_plain(&[byte]), !matches!(byte, ..0x20 | b'"' | b'\\'));
+        }
+    }
 
     #[test]
     fn each_special_byte_is_found_at_each_place_from_each_start() {

@@ -139,7 +139,7 @@ fn time_of_day(text: &[u8]) -> Option<i64> {
 }
 
 /// What the seconds and the zone add.
-#[inline]
+#[inline(always)]
 fn after_minute(mut rest: &[u8]) -> Option<i64> {
     let mut ticks = 0;
     if let [b':', s0, s1, after @ ..] = rest {

@@ -148,6 +148,13 @@ pub(crate) fn same_text(a: &str, b: &str) -> bool {
         }
 }
 
+/// Brings an enum into the processor's cache. Doing so for many in a row overlaps the waits for memory, which
+/// would otherwise come one after another as each is used.
+#[inline(always)]
+pub(crate) fn prefetch<T>(item: &T) {
+    std::hint::black_box(std::mem::discriminant(item));
+}
+
 /// Reuses the memory of `text`, but not that of a much longer one, since a window may hold the value for long.
 #[inline(always)]
 fn overwrite(text: &mut Text, new: &str) {

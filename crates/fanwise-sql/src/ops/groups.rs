@@ -7,9 +7,13 @@ use super::{Emit, Place};
 use crate::error::Result;
 use crate::eval::{Frame, eval_key};
 use crate::key::{Key, KeyMap, entry};
-use crate::value::Value;
+use crate::value::{Value, prefetch};
 use serde::{Deserialize, Deserializer, Serialize, Serializer};
 use std::mem::take;
+use std::ops::Range;
+
+/// The groups whose partials are fetched together, since key order jumps about in memory.
+const PREFETCHED: usize = 32;
 
 #[derive(Default)]
 pub(super) struct Groups {
@@ -24,8 +28,10 @@ pub(super) struct Groups {
 /// The groups of a window that has ended, and have yet to give their rows.
 pub(crate) struct Closed {
     /// In key order.
-    starts: indexmap::map::IntoIter<Key, usize>,
+    starts: Vec<(Key, usize)>,
     partials: Vec<Partial>,
+    /// Indexes into `starts`.
+    left: Range<usize>,
 }
 
 impl Groups {
@@ -61,8 +67,11 @@ impl Groups {
         emit: Emit,
     ) -> Result {
         self.expected = self.starts.len();
+        let mut starts = Vec::from_iter(take(&mut self.starts));
+        starts.sort_unstable_by(|a, b| a.0.cmp(&b.0));
         let closed = Closed {
-            starts: take(&mut self.starts).sorted_unstable_by(|a, _, b, _| a.cmp(b)),
+            left: 0..starts.len(),
+            starts,
             partials: take(&mut self.partials),
         };
         closed.emit(grouping, end, scratch, emit)
@@ -77,9 +86,16 @@ impl Closed {
         scratch: &mut Vec<Value>,
         emit: Emit,
     ) -> Result {
-        let is_paused = take_turns(&mut self.starts, emit, |(key, start), emit| {
-            grouping.start_row(&key, scratch);
-            for (aggregate, partial) in grouping.aggregates.iter().zip(&self.partials[start..]) {
+        let partials = |start: usize| &self.partials[start..][..grouping.aggregates.len()];
+        let is_paused = take_turns(&mut self.left, emit, |at, emit| {
+            if at % PREFETCHED == 0 {
+                for (_, start) in self.starts[at..].iter().take(PREFETCHED) {
+                    partials(*start).iter().for_each(prefetch);
+                }
+            }
+            let (key, start) = &self.starts[at];
+            grouping.start_row(key, scratch);
+            for (aggregate, partial) in grouping.aggregates.iter().zip(partials(*start)) {
                 scratch.push(aggregate.result(partial)?);
             }
             emit.emit(Frame::new(end, scratch))

@@ -163,7 +163,8 @@ impl Decoder {
     }
 
     fn fill_system_fields(&self, slots: &[Slot], event: &Event, row: &mut [Value]) {
-        let arrival = event.arrival.or_else(|| row[0].as_datetime().ok());
+        let stated = Some(&row[0]).filter(|it| !it.is_null());
+        let arrival = event.arrival.or_else(|| stated?.as_datetime().ok());
         let arrival = match event.kafka {
             Some(record) => in_partition(record.timestamp, record.partition),
             None => arrival.map_or(Value::Null, Value::DateTime),

@@ -51,11 +51,14 @@ impl<'a, const IS_TRIAL: bool> Flow<'a, IS_TRIAL> {
         (flow, &mut stage.workspace.scratch)
     }
 
-    /// What [`Flow::resume`] has to finish, innermost last.
     #[inline(always)]
-    pub fn into_paused(mut self) -> Vec<Paused> {
-        self.paused.reverse();
-        self.paused
+    pub fn has_paused(&self) -> bool {
+        !self.paused.is_empty()
+    }
+
+    /// What [`Flow::resume`] has to finish, innermost last.
+    pub fn take_paused(&mut self) -> Vec<Paused> {
+        self.paused.drain(..).rev().collect()
     }
 
     /// Splits off the state and scratch row of `node`. The slices start at `node`.
@@ -186,7 +189,7 @@ impl<const IS_TRIAL: bool> Downstream for After<'_, '_, IS_TRIAL> {
 
     #[inline]
     fn must_pause(&mut self) -> bool {
-        !self.flow.paused.is_empty() || self.flow.slice.is_over()
+        self.flow.has_paused() || self.flow.slice.is_over()
     }
 
     #[cold]

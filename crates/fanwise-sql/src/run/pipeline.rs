@@ -143,7 +143,7 @@ impl Pipeline {
             };
             let (mut flow, scratch) = Flow::<false>::on(stage, plan);
             let fired = flow.fire(node, due, &mut self.states, scratch);
-            ready!(self.end_step(step, fired, flow))?;
+            ready!(self.end_step(step, fired, &mut flow))?;
         }
     }
 
@@ -182,19 +182,24 @@ impl Pipeline {
         };
         let (mut flow, scratch) = Flow::<false>::on(stage, plan);
         let entered = flow.enter(input, &mut self.states, scratch, Frame::new(time, &row));
-        let played = self.end_step(step, entered, flow);
+        let played = self.end_step(step, entered, &mut flow);
+        drop(flow);
         stage.workspace.recycle(input, row);
         played
     }
 
     #[inline(always)]
-    fn end_step(&mut self, step: Step, outcome: Result<(), Problem>, flow: Flow<false>) -> Played {
+    fn end_step(
+        &mut self,
+        step: Step,
+        outcome: Result<(), Problem>,
+        flow: &mut Flow<false>,
+    ) -> Played {
         outcome.map_err(|problem| step.failure(problem, flow.graph, flow.plan))?;
-        let paused = flow.into_paused();
-        if paused.is_empty() {
+        if !flow.has_paused() {
             return Poll::Ready(Ok(()));
         }
-        self.unfinished = Some(Box::new((step, paused)));
+        self.unfinished = Some(Box::new((step, flow.take_paused())));
         Poll::Pending
     }
 
@@ -215,7 +220,7 @@ impl Pipeline {
         }
         let frame = Frame::new(event.time, &event.row);
         flow.enter(event.input, &mut self.states, scratch, frame)?;
-        *paused = flow.into_paused();
+        *paused = flow.take_paused();
         Ok(())
     }
 }

@@ -1,10 +1,14 @@
 //! The events that wait for a pipeline's watermark, in order of time, input and arrival.
 
 use crate::limits::INPUTS;
-use crate::value::Value;
-use serde::{Deserialize, Deserializer, Serialize, Serializer};
+use crate::time::MILLISECOND;
+use crate::value::{Value, prefetch};
+use serde::{Deserialize, Deserializer, Serialize, Serializer, ser::SerializeSeq};
 use std::cmp::Ordering;
-use std::collections::{BinaryHeap, VecDeque};
+use std::collections::{BTreeMap, BinaryHeap, VecDeque};
+
+/// The span of time of one bucket of [`Stragglers`].
+const BUCKET: i64 = 100 * MILLISECOND;
 
 /// An accepted event that waits for the watermark.
 #[derive(Clone, Serialize, Deserialize)]
@@ -56,12 +60,51 @@ impl PartialEq for Waiting {
 
 impl Eq for Waiting {}
 
-/// Most events come in order, and only the others pay for a heap.
+/// Most events come in order, and only the others have to be sorted.
 #[derive(Default)]
 pub(super) struct WaitingEvents {
     in_order: VecDeque<Waiting>,
     /// Each is earlier than the last of `in_order`, which is therefore never empty before this is.
-    others: BinaryHeap<Waiting>,
+    others: Stragglers,
+}
+
+/// Events in buckets by time. Only the first bucket is a heap, which is thus small enough to stay in the processor's
+/// cache.
+#[derive(Default)]
+struct Stragglers {
+    /// The events up to the bucket `open`. It is empty only if `later` is.
+    soon: BinaryHeap<Waiting>,
+    open: i64,
+    later: BTreeMap<i64, Vec<Waiting>>,
+}
+
+impl Stragglers {
+    fn push(&mut self, event: Waiting) {
+        let bucket = event.time.div_euclid(BUCKET);
+        if self.soon.is_empty() {
+            self.open = bucket;
+        }
+        match bucket <= self.open {
+            true => self.soon.push(event),
+            false => self.later.entry(bucket).or_default().push(event),
+        }
+    }
+
+    #[inline]
+    fn peek(&self) -> Option<&Waiting> {
+        self.soon.peek()
+    }
+
+    fn pop(&mut self) -> Option<Waiting> {
+        let first = self.soon.pop();
+        if self.soon.is_empty()
+            && let Some((bucket, events)) = self.later.pop_first()
+        {
+            events.iter().flat_map(|it| &it.row).for_each(prefetch);
+            (self.open, self.soon) = (bucket, events.into());
+        }
+        first
+    }
 }
 
 impl WaitingEvents {
@@ -72,7 +115,8 @@ impl WaitingEvents {
 
     /// In no particular order.
     pub fn iter(&self) -> impl Iterator<Item = &Waiting> {
-        self.in_order.iter().chain(&self.others)
+        let Stragglers { soon, later, .. } = &self.others;
+        (self.in_order.iter().chain(soon)).chain(later.values().flatten())
     }
 
     #[inline]
@@ -100,7 +144,9 @@ impl WaitingEvents {
 /// Saved as a list, in any order.
 impl Serialize for WaitingEvents {
     fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
-        serializer.collect_seq(self.iter())
+        let mut list = serializer.serialize_seq(Some(self.iter().count()))?;
+        self.iter().try_for_each(|it| list.serialize_element(it))?;
+        list.end()
     }
 }
 

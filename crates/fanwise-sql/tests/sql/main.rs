@@ -16,5 +16,6 @@ mod pauses;
 mod queries;
 mod refusals;
 mod regex;
+mod shortcuts;
 mod time;
 mod upgrade;
