@@ -187,6 +187,10 @@ class Cluster(Endpoint):
     def member_ids(self):
         return {it["id"] for it in json.loads(self.status("--json").stdout)["nodes"]}
 
+    def owner_first(self, job):
+        """The nodes, starting with the one that runs the job whose status this is."""
+        return sorted(self.nodes, key=lambda it: f"127.0.0.1:{it.port}" != job["node"])
+
     def wait_until_even(self):
         def is_even():
             counts = [len(it) for it in self.shares().values()]

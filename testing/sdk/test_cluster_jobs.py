@@ -26,7 +26,7 @@ def own():
         yield lambda it: stack.enter_context(contextlib.closing(it))
 
 
-def test_a_former_leader_replaces_no_newer_row_in_cosmos_db_or_azure_table(postgres, own, tmp_path):
+def test_a_former_owner_replaces_no_newer_row_in_cosmos_db_or_azure_table(postgres, own, tmp_path):
     """One output of each kind is held up before it reads the row's version, and one after."""
     cosmos, azurite = own(Cosmos()), own(Azurite())
     outputs = {
@@ -55,10 +55,11 @@ def test_a_former_leader_replaces_no_newer_row_in_cosmos_db_or_azure_table(postg
         return [sorted(row["note"] for row in it.rows(name)) for name, (it, _) in outputs.items()]
 
     with Cluster(tmp_path, arguments, 2, environment) as cluster:
-        former, successor = sorted(cluster.nodes, key=lambda it: cluster.shares()[f"127.0.0.1:{it.port}"])
-        user = JobUser(successor)
+        user = JobUser(cluster.nodes[0])
         user.apply("j", "\n".join(f"SELECT k, note INTO {it} FROM events" for it in outputs), **sections)
         user.start("j")
+        former, successor = cluster.owner_first(user.call("/j"))
+        user = JobUser(successor)
         user.publish({"k": "it's é", "note": "first"})
         user.caught_up("j")
         releases = [it.delay() for it in relays]

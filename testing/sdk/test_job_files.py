@@ -105,7 +105,7 @@ def test_kills_and_cuts_at_each_step_leave_each_row_in_one_object(kind, database
 
 
 @pytest.mark.parametrize("kind", STORES)
-def test_a_former_leaders_late_commit_adds_no_row(database, relay, table, tmp_path):
+def test_a_former_owners_late_commit_adds_no_row(database, relay, table, tmp_path):
     with contextlib.ExitStack() as stack:
         postgres, links = stack.enter_context(contextlib.closing(ReplicatedPostgres())), {}
         postgres.make_quick()
@@ -117,12 +117,13 @@ def test_a_former_leaders_late_commit_adds_no_row(database, relay, table, tmp_pa
         cluster = stack.enter_context(
             Cluster(tmp_path, arguments, 2, {"OUTPUT_URL": database.url(relay.port)})
         )
-        former, successor = sorted(cluster.nodes, key=lambda it: cluster.shares()[f"127.0.0.1:{it.port}"])
-        user, lake = JobUser(successor), Lake(database, table)
+        user, lake = JobUser(cluster.nodes[0]), Lake(database, table)
         with pytest.raises(urllib.error.HTTPError) as refusal:
             user.run("j", "kind = 'files'\npath = 'lake'")
         assert "cannot write to a local folder" in refusal.value.read().decode()
         user.run("j", database.section(table) + SOON)
+        former, successor = cluster.owner_first(user.call("/j"))
+        user = JobUser(successor)
         user.publish({"n": 0})
         eventually(lambda: numbers(lake) == [0])
         release = relay.delay()

@@ -167,8 +167,7 @@ def test_kafka_and_a_reference_query_go_on_after_a_failover(tmp_path):
         postgres.execute("CREATE TABLE prices AS SELECT 'pads' AS product, 1 AS price")
         topic, flags = Topic(broker), ["--allow-unsafe-store", "--store", postgres.url()]
         with Cluster(tmp_path, lambda _: flags, 2, {"OUTPUT_URL": postgres.url()}) as cluster:
-            leader, successor = sorted(cluster.nodes, key=lambda it: cluster.shares()[f"127.0.0.1:{it.port}"])
-            user, sent = KafkaUser(successor, topic.url), []
+            user, sent = KafkaUser(cluster.nodes[0], topic.url), []
 
             def sell():
                 for partition in range(PARTITIONS):
@@ -181,9 +180,11 @@ def test_kafka_and_a_reference_query_go_on_after_a_failover(tmp_path):
 
             since = datetime.now(UTC).isoformat()
             user.run("j", JOIN.replace("events", "rides"), more=section("postgres", "TABLE prices"))
+            owner, successor = cluster.owner_first(user.call("/j"))
+            user = KafkaUser(successor, topic.url)
             assert price() == 1
             sell()
-            leader.kill()
+            owner.kill()
             sell()
             postgres.execute("UPDATE prices SET price = 2")
             eventually(lambda: len(cluster.shares().get(f"127.0.0.1:{successor.port}", [])) == 16)

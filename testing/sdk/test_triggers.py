@@ -294,7 +294,7 @@ def test_a_mistake_is_refused_with_its_line(fanwise, tmp_path, setting, refusal)
     assert run.returncode == 1 and refusal in run.stderr and "s3cret" not in run.stderr
 
 
-def test_a_cluster_runs_a_trigger_once_and_goes_on_when_its_leader_dies(make_server, tmp_path):
+def test_a_cluster_runs_a_trigger_once_and_goes_on_when_its_node_dies(make_server, tmp_path):
     handler = OrderedHandler(20)
     with contextlib.closing(Postgres()) as postgres, serving(handler) as url:
         file = tmp_path / "fanwise.toml"
@@ -303,10 +303,10 @@ def test_a_cluster_runs_a_trigger_once_and_goes_on_when_its_leader_dies(make_ser
         wait_for(lambda: all("is applied" in it.log.read_text() for it in nodes), 60)
         send_to_groups(Queue(nodes[1].client("sqs"), "orders.fifo"), range(20))
         wait_for(lambda: handler.total() > 20, 60)
-        [leader] = [it for it in nodes if "fanwise_trigger_calls_total{" in fetch(it, "/metrics")]
-        [other] = [it for it in nodes if it is not leader]
+        [owner] = [it for it in nodes if "fanwise_trigger_calls_total{" in fetch(it, "/metrics")]
+        [other] = [it for it in nodes if it is not owner]
         assert "The trigger ship posts" in fetch(other, "/admin/queues/orders.fifo/why")
-        leader.kill()
+        owner.kill()
         wait_for(lambda: handler.total() == 20 * len(GROUPS), 120)
         wait_for(lambda: not depth(other, "orders.fifo"), 60)
         other.kill()

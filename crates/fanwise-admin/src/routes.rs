@@ -55,7 +55,7 @@ routes! { admin, name, request:
     "GET" "/admin/topics/{topic}" "fanwise:Describe" =>
         json(admin.describe_topic(&*admin.find_topic(name)?).await?);
     "POST" "/admin/topics/{topic}/match" "fanwise:Describe" =>
-        json(admin.test_filters(&admin.find_topic(name)?, body(request)?)?);
+        json(admin.test_filters(&admin.find_topic(name)?, body(request)?).await?);
     "GET" "/admin/topics/{topic}/tail" "fanwise:ReadMessages" =>
         json(admin.tail_topic(&*admin.find_topic(name)?, query(request)?).await?);
     "POST" "/admin/topics/{topic}/messages" "fanwise:Publish" =>

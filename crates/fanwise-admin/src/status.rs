@@ -1,6 +1,9 @@
 //! `GET /admin/status`: what is wrong now, and what to do about it. `docs/troubleshooting.md` lists the kinds.
 
+use std::time::Duration;
+
 use fanwise_aws::declared::DECLARED;
+use fanwise_aws::{Posting, SubscriberStatus, TriggerStatus};
 use fanwise_engine::account::{Reason, Usage};
 use fanwise_engine::cluster::{ShardId, cut_off};
 use fanwise_jobs::{State, Status};
@@ -12,6 +15,9 @@ use crate::reply::Result;
 
 /// Tools that renew certificates have done so well before this.
 const CERTIFICATE_NOTICE: SignedDuration = SignedDuration::from_hours(7 * 24);
+
+/// Less than the time for which another node waits for the leader's status.
+const REPORT_TIME_MAX: Duration = Duration::from_secs(3);
 
 /// An endpoint that confirms by itself has done so by then.
 const CONFIRMATION_MILLIS: u64 = 60_000;
@@ -27,10 +33,37 @@ impl Admin {
     pub(crate) async fn status(&self) -> Result<ServerStatus> {
         let mut problems = self.node_problems();
         problems.extend(self.cluster_problems());
-        problems.extend(self.jobs.list().await?.iter().flat_map(job_problems));
-        problems.extend(self.trigger_problems());
-        problems.extend(self.subscriber_problems());
+        let Some((jobs, posting)) = self.in_time(self.background_work()).await? else {
+            problems.push(Problem::new(
+                "node_silent",
+                "A node does not answer, so its jobs, triggers and HTTP deliveries may be standing still.",
+                "After a node fails, the others take over within seconds. If this lasts, see `fanwise cluster status`.",
+            ));
+            return Ok(ServerStatus::new(problems));
+        };
+        problems.extend(jobs.iter().flat_map(job_problems));
+        problems.extend(Self::trigger_problems(posting.triggers));
+        problems.extend(self.subscriber_problems(posting.subscribers));
         Ok(ServerStatus::new(problems))
+    }
+
+    async fn background_work(&self) -> Result<(Vec<Status>, Posting)> {
+        Ok((self.jobs.list().await?, self.aws.posting().await?))
+    }
+
+    /// For metrics and the status, which must come also while a node or the database is away. Then it gives `None`.
+    pub(crate) async fn in_time<T, E>(
+        &self,
+        report: impl Future<Output = Result<T, E>>,
+    ) -> Result<Option<T>, E> {
+        if !self.engine.is_node() {
+            return report.await.map(Some);
+        }
+        if self.engine.unreadiness().is_some() {
+            return Ok(None);
+        }
+        let outcome = tokio::time::timeout(REPORT_TIME_MAX, report).await;
+        Ok(outcome.ok().and_then(Result::ok))
     }
 
     /// The problems that only this process knows of. In a cluster, the leader knows the rest.
@@ -92,9 +125,8 @@ impl Admin {
         problems
     }
 
-    fn trigger_problems(&self) -> impl Iterator<Item = Problem> {
-        let triggers = self.aws.triggers().into_iter();
-        triggers.filter(|it| it.backing_off).map(|trigger| {
+    fn trigger_problems(triggers: Vec<TriggerStatus>) -> impl Iterator<Item = Problem> {
+        triggers.into_iter().filter(|it| it.backing_off).map(|trigger| {
             let (name, cause) = (&trigger.name, trigger.last_failure.map(|it| it.cause));
             let message = format_args!(
                 "The calls of the trigger {name} keep failing: {}",
@@ -108,8 +140,8 @@ impl Admin {
         })
     }
 
-    fn subscriber_problems(&self) -> Vec<Problem> {
-        let failing = self.aws.subscribers().into_iter().filter_map(|it| {
+    fn subscriber_problems(&self, subscribers: Vec<SubscriberStatus>) -> Vec<Problem> {
+        let failing = subscribers.into_iter().filter_map(|it| {
             let (endpoint, cause) = (it.endpoint, it.failure?.cause);
             let message = format_args!("Posts to {endpoint} for {} fail: {cause}", it.subscription);
             let cure = "Repair the endpoint, or end the subscription. A message whose retries run out goes to its dead-letter queue, or is lost if it has none.";

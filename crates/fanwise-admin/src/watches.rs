@@ -88,11 +88,7 @@ impl Watches {
                 value: String::new(),
                 expires,
             }));
-            edit.push(Change::PutReader(Reader {
-                key,
-                topic,
-                keep: 0,
-            }));
+            edit.push(Change::PutReader(Reader::new(key, topic, 0)));
             Ok(())
         };
         self.engine.edit(renew).await
@@ -159,14 +155,15 @@ impl Watches {
             .await?
             .end
             .saturating_sub(LOGGED_MAX);
-        match self.engine.mark(&key).await? {
+        let engine = self.engine.beside_log(topic);
+        match engine.mark(&key).await? {
             Some(position) if position < first_kept => {
                 let advance = Transaction {
                     expect: vec![(key.clone(), Some(position))],
                     marks: vec![(key, Some(first_kept))],
                     ..Transaction::default()
                 };
-                self.engine.transact(advance).await
+                engine.transact(advance).await
             }
             _ => Ok(()),
         }

@@ -17,6 +17,7 @@ mod encryption;
 mod error;
 mod message;
 mod page;
+mod posting;
 mod push;
 mod record;
 mod route;
@@ -41,6 +42,7 @@ pub use call::{Call, Caller, is_account, is_region};
 pub use codec::Text;
 pub use error::{Code, Error, Result};
 pub use message::{AttributeField, AttributeFields, Md5Hex, SequenceNumber};
+pub use posting::Posting;
 pub use push::{PostFailure, SubscriberStatus};
 pub use record::{operations, record_head};
 pub use route::refuse;
@@ -102,8 +104,7 @@ impl Aws {
     /// Starts delivery to HTTP subscriptions and triggers, which ends with the engine. Call it inside a tokio runtime.
     pub fn start(engine: Engine, config: Config) -> Aws {
         let aws = Self::new(engine, config);
-        tokio::spawn(push::supervise(aws.clone()));
-        tokio::spawn(trigger::supervise(aws.clone()));
+        tokio::spawn(aws.clone().run_posting());
         aws
     }
 

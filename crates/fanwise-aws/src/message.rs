@@ -228,7 +228,8 @@ impl SequenceNumber {
         Self(number.saturating_add(12_346_257_183_524_613_752))
     }
 
-    pub(crate) fn in_queue(number: u64) -> Self {
+    pub(crate) fn in_queue(queue: &fanwise_model::Queue, number: u64) -> Self {
+        let number = fanwise_engine::queue_sequence(queue, number);
         Self(number.saturating_add(18_273_461_528_374_152_631))
     }
 }

@@ -16,6 +16,7 @@ use crate::{Broker, SLICE, TransferAction};
 impl Broker {
     /// Leases what is available now. Waiting is the caller's business.
     pub fn receive(&mut self, now: Time, request: &Receive) -> Result<Vec<Entry>, Error> {
+        self.check_is_here(request.queue)?;
         let mut entries = self.lease(now, request)?;
         entries.iter_mut().for_each(|it| self.timeline().show(it));
         Ok(entries)
@@ -53,11 +54,13 @@ impl Broker {
         queue: Id,
         group: Option<&str>,
     ) -> Result<bool, Error> {
+        self.check_is_here(queue)?;
         self.visit(now, queue, |backlog, _| backlog.next_group(group).is_some())
     }
 
     /// The size of the message that this receive would take first.
     pub fn next_size(&mut self, now: Time, request: &Receive) -> Result<Option<u32>, Error> {
+        self.check_is_here(request.queue)?;
         self.visit(now, request.queue, |backlog, _| {
             backlog.next_size(request.group.as_deref())
         })

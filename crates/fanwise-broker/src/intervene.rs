@@ -84,6 +84,10 @@ impl Broker {
         let key = key(&state.queue, &entry).ok_or(Skipped::NoOrigin)?;
         let to = self.partner(&state.queue, &key).filter(|it| *it != source);
         let to = to.ok_or(Skipped::NoDestination)?;
+        if self.queues[&to].queue.joining.is_some() {
+            // Like a message that a consumer holds, it can move a moment later.
+            return Err(Skipped::InFlight);
+        }
         self.alter(source, |state, out| state.backlog.detach(position, out));
         Ok((to, entry))
     }

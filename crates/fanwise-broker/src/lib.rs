@@ -38,7 +38,7 @@ pub use logs::Segment;
 pub use numbering::id_after;
 pub use outbox::{FIRST_LOCAL_ID, TransferAction, TransferBatch};
 pub use output::{Commit, Write};
-pub use placement::ShardId;
+pub use placement::{MOVES_MAX, ShardId, queue_sequence};
 pub use publish::{Prepared, Target};
 pub use recovery::{DEDUP_KEYS, Damage, Recovery};
 pub use repair::Repair;

@@ -4,13 +4,14 @@
 //! is read in order, and does not keep the queues' own copies on disk.
 
 use std::collections::{BTreeMap, BTreeSet};
+use std::sync::Arc;
 
 use fanwise_model::{Catalog, Id, LogStatus, Reader, Time};
 
-use crate::Broker;
 use crate::layout::{Key, tag};
 use crate::output::Commit;
 use crate::records::{Record, RecordsWriter};
+use crate::{Broker, ShardId, is_log_wanted};
 
 const SEGMENT_BYTES: usize = 64 * 1024;
 
@@ -26,7 +27,6 @@ pub struct Segment {
 struct Log {
     status: LogStatus,
     is_wanted: bool,
-    is_read_by_job: bool,
     open: RecordsWriter,
 }
 
@@ -40,9 +40,19 @@ impl Log {
     }
 }
 
+/// The logs that get one topic's messages: its own, and the copies that jobs on other shards read.
+pub(crate) struct Feed {
+    logs: Vec<(Id, ShardId)>,
+    /// Of those logs, each once.
+    pub shards: BTreeSet<ShardId>,
+    pub is_read_by_job: bool,
+}
+
 #[derive(Default)]
 pub struct Logs {
+    /// Every shard of a cluster knows of each log, but only one has its messages.
     logs: BTreeMap<Id, Log>,
+    feeds: BTreeMap<Id, Arc<Feed>>,
     changed: BTreeSet<Id>,
 }
 
@@ -83,19 +93,45 @@ impl Logs {
         self.logs.get(&topic).is_some_and(|log| log.is_wanted)
     }
 
-    /// Call it whenever the topic's readers may have changed.
-    pub fn find_jobs(&mut self, catalog: &Catalog, topic: Id) {
-        if let Some(log) = self.logs.get_mut(&topic) {
-            let is_job = |it: &Reader| it.topic == topic && it.key.starts_with(Reader::JOB_PREFIX);
-            log.is_read_by_job = catalog.readers().any(is_job);
+    /// Call it whenever the archive, the readers or the copies of a topic may have changed.
+    pub fn update_feed(&mut self, catalog: &Catalog, topic: Id) {
+        let wanted = (catalog.with_copies(topic)).filter(|it| is_log_wanted(catalog, *it));
+        let logs = wanted.filter_map(|it| Some((it, ShardId::of_log(catalog, it)?)));
+        let logs = Vec::from_iter(logs);
+        if logs.is_empty() {
+            self.feeds.remove(&topic);
+            return;
+        }
+        let is_read_by_job = (logs.iter().flat_map(|(log, _)| catalog.readers_of(*log)))
+            .any(|it| it.key.starts_with(Reader::JOB_PREFIX));
+        let feed = Feed {
+            shards: logs.iter().map(|(_, shard)| *shard).collect(),
+            logs,
+            is_read_by_job,
+        };
+        self.feeds.insert(topic, Arc::new(feed));
+    }
+
+    pub(crate) fn feed(&self, topic: Id) -> Option<&Arc<Feed>> {
+        self.feeds.get(&topic)
+    }
+
+    /// Adds a message to those of the feed's logs that lie `here`. On a single server, all do.
+    pub(crate) fn append(
+        &mut self,
+        feed: &Feed,
+        here: Option<ShardId>,
+        record: Record,
+        commit: &mut Commit,
+    ) {
+        for &(log, shard) in &feed.logs {
+            if here.is_none_or(|here| here == shard) {
+                self.append_to(log, record, commit);
+            }
         }
     }
 
-    pub fn is_read_by_job(&self, topic: Id) -> bool {
-        self.logs.get(&topic).is_some_and(|log| log.is_read_by_job)
-    }
-
-    pub fn append(&mut self, topic: Id, record: Record, commit: &mut Commit) {
+    fn append_to(&mut self, topic: Id, record: Record, commit: &mut Commit) {
         let Some(log) = self.logs.get_mut(&topic).filter(|log| log.is_wanted) else {
             return;
         };

@@ -223,6 +223,7 @@ impl Broker {
             } else if backlog.is_first(position) {
                 match self.move_one(now, source, position, request.destination.as_deref()) {
                     Ok(()) => moved += 1,
+                    Err(Skipped::InFlight) => running.is_waiting = true,
                     Err(_) if request.destination.is_some() => {
                         status = MoveStatus::FailedNoDestination;
                         break;

@@ -3,7 +3,7 @@
 //! Each is a *transfer*. It is stored by the commit that makes it, and keeps its message stored as a queue's entry would.
 //! Transfers travel in numbered batches, and the receiver takes each sender's batches in order and once.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
 use fanwise_model::{Entry, Id, Meta, Time, Topic};
@@ -134,6 +134,20 @@ impl Broker {
                 );
             }
         }
+    }
+
+    /// The other shards that a publish of these messages goes on to.
+    pub fn shards_reached(&self, topic: Id, messages: &[Prepared]) -> BTreeSet<ShardId> {
+        let queues = messages.iter().flat_map(|message| {
+            (message.targets.iter()).filter_map(move |it| self.target_elsewhere(it, message))
+        });
+        queues.chain(self.logs_elsewhere(topic)).collect()
+    }
+
+    /// The other shards that have a log of the topic's messages.
+    pub(crate) fn logs_elsewhere(&self, topic: Id) -> impl Iterator<Item = ShardId> {
+        let shards = self.logs.feed(topic).into_iter().flat_map(|it| &it.shards);
+        (shards.copied()).filter(|it| self.outbox.here.is_some_and(|here| here != *it))
     }
 
     /// Each shard that a batch is bound for, with the number of the last such.
@@ -284,7 +298,9 @@ impl Broker {
             arrived: now,
             payload,
         };
-        self.logs.append(topic, record, &mut self.out.commit);
+        if let Some(feed) = self.logs.feed(topic).cloned() {
+            (self.logs).append(&feed, self.outbox.here, record, &mut self.out.commit);
+        }
     }
 
     /// False if the queue was purged or deleted while a message was on its way.

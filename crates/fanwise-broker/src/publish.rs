@@ -11,7 +11,7 @@ use serde::{Deserialize, Serialize};
 use crate::backlog::Arrival;
 use crate::ops::{Fixed, Progress};
 use crate::records::Record;
-use crate::{Broker, DedupKeys, ShardId, TransferAction};
+use crate::{Broker, DedupKeys, TransferAction};
 
 /// A message that was encoded, hashed and filtered before the broker's lock was taken.
 pub struct Prepared {
@@ -94,9 +94,9 @@ impl Broker {
         let owner = topic.meta.id;
         let mut counters = self.topic_counters.get(&owner).copied().unwrap_or_default();
         let mut takers = Takers::default();
-        let is_read_by_job = self.logs.is_read_by_job(owner);
-        let is_log_away =
-            self.outbox.here.is_some_and(|it| it != ShardId::HOME) && self.logs.is_wanted(owner);
+        let (feed, here) = (self.logs.feed(owner).cloned(), self.outbox.here);
+        let is_read_by_job = feed.as_ref().is_some_and(|it| it.is_read_by_job);
+        let logs_away = Vec::from_iter(self.logs_elsewhere(owner));
         let accept = |message: &Prepared| {
             if let Some(number) = self.original(message, topic.ordering, owner) {
                 counters.deduplicated += 1;
@@ -112,21 +112,17 @@ impl Broker {
                 message.targets.is_empty() && message.undeliverable == 0 && !is_read_by_job,
             );
             takers.add(topic.ordering, owner);
-            let number = self.fan_out(now, message, is_log_away, &mut takers);
+            let number = self.fan_out(now, message, !logs_away.is_empty(), &mut takers);
             let record = Record {
                 number,
                 arrived: now,
                 payload: &message.payload,
             };
-            if is_log_away {
-                self.transfer(
-                    ShardId::HOME,
-                    number,
-                    record.payload.len(),
-                    TransferAction::Log(owner),
-                );
-            } else {
-                self.logs.append(owner, record, &mut self.out.commit);
+            for &to in &logs_away {
+                self.transfer(to, number, record.payload.len(), TransferAction::Log(owner));
+            }
+            if let Some(feed) = &feed {
+                self.logs.append(feed, here, record, &mut self.out.commit);
             }
             Accepted {
                 id: MessageRef { owner, number },

@@ -69,12 +69,15 @@ impl Broker {
                 Change::DeleteReader(key) => catalog.reader(key).map(|reader| reader.topic),
                 _ => None,
             };
+            // A copy that is being deleted names its source only now, and a new one only afterwards.
+            let source_before = logged_topic.map(|it| catalog.source_of(it));
             self.follow(catalog, &change);
             catalog.apply(change);
-            if let Some(topic) = logged_topic {
+            if let Some((topic, source)) = logged_topic.zip(source_before) {
                 self.logs
                     .set_wanted(now, topic, is_log_wanted(catalog, topic));
-                self.logs.find_jobs(catalog, topic);
+                self.logs.update_feed(catalog, source);
+                self.logs.update_feed(catalog, catalog.source_of(topic));
             }
         }
     }
@@ -130,7 +133,11 @@ impl Broker {
 
     fn put_queue(&mut self, queue: Arc<Queue>) {
         let id = queue.meta.id;
-        if self.queues.contains_key(&id) {
+        if let Some(state) = self.queues.get(&id) {
+            if state.queue.meta.home != queue.meta.home {
+                // Waiting receives learn that the queue has left.
+                self.queues_to_poll.insert(id);
+            }
             self.alter(id, |state, _| {
                 let before = std::mem::replace(&mut state.queue, queue);
                 let lifetime = |it: &Queue| (it.retention, it.expires_in_flight);
@@ -178,6 +185,22 @@ impl Broker {
         self.out.commit.delete(Key::new(tag::QUEUE).id(id));
         // Waiting receives learn that the queue is gone.
         self.queues_to_poll.insert(id);
+    }
+
+    /// Whether a queue would leave nothing behind by moving: no message, deduplication id or move task.
+    pub fn is_vacant(&self, queue: Id) -> bool {
+        self.queues.get(&queue).is_some_and(|state| {
+            state.backlog.len() == 0
+                && !self.dedup.has_ids_of(state.backlog.id)
+                && self.moves(queue).is_ok_and(|it| it.is_empty())
+        })
+    }
+
+    /// Fails as for a deleted queue if this one lives on another shard, so that its caller looks for it again.
+    pub(crate) fn check_is_here(&self, queue: Id) -> Result<(), Error> {
+        let is_away = self.outbox.here.is_some()
+            && (self.outbox.elsewhere(&self.state(queue)?.queue.meta, "")).is_some();
+        (!is_away).then_some(()).ok_or(Error::NoSuchQueue)
     }
 
     fn replace_backlog(&mut self, id: Id) {

@@ -118,6 +118,7 @@ impl Broker {
 
     /// The queue's groups that may have got an available message since the last call. `None` if the queue is gone.
     pub fn take_groups_to_poll(&mut self, queue: Id) -> Option<impl Iterator<Item = &Arc<str>>> {
+        self.check_is_here(queue).ok()?;
         Some(self.queues.get_mut(&queue)?.backlog.take_newly_ready())
     }
 

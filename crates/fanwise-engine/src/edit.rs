@@ -1,6 +1,6 @@
 //! One atomic change to the catalog, from the caller's decision to the checked list of changes.
 
-use fanwise_broker::validate;
+use fanwise_broker::{ShardId, validate};
 use fanwise_model::{Api, Catalog, Change, Id, Meta, Time};
 
 use crate::Result;
@@ -14,6 +14,9 @@ pub struct Edit<'a> {
     now: Time,
     pub(crate) last_id: u32,
     pub(crate) changes: Vec<Change>,
+    pub(crate) shard: Option<ShardId>,
+    /// Whether it moves queues. Any other edit leaves resources where they are, whatever it puts.
+    pub(crate) sets_placement: bool,
 }
 
 impl<'a> Edit<'a> {
@@ -25,6 +28,8 @@ impl<'a> Edit<'a> {
             now,
             last_id,
             changes,
+            shard: None,
+            sets_placement: false,
         }
     }
 
@@ -56,7 +61,14 @@ impl<'a> Edit<'a> {
         self.now
     }
 
+    /// In a cluster, the [shard of the handle](crate::Engine::shard) that makes this edit.
+    pub fn shard(&self) -> Option<ShardId> {
+        self.shard
+    }
+
     /// For a new resource. The key may still be set afterwards, from the id.
+    ///
+    /// A job's hidden topic lies on [`Edit::shard`].
     pub fn new_meta(&mut self, api: Api, key: String, name: String) -> Meta {
         let (id, created, modified) = (self.new_id(), self.now, self.now);
         Meta {
@@ -69,6 +81,7 @@ impl<'a> Edit<'a> {
             details: <_>::default(),
             tags: <_>::default(),
             is_spread: false,
+            home: self.shard.filter(|_| api == Api::Jobs).map(|it| it.0),
         }
     }
 

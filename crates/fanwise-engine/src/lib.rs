@@ -15,6 +15,7 @@ mod api;
 mod clock;
 mod edit;
 mod identity;
+mod joining;
 mod lifecycle;
 mod membership;
 mod replay;
@@ -22,10 +23,11 @@ mod router;
 mod shard;
 mod signals;
 
-pub use api::{Engine, Tap};
+pub use api::{Engine, Service, Tap};
 pub use clock::{Clock, SystemClock};
 pub use edit::Edit;
 pub use fanwise_account as account;
+pub use fanwise_broker::queue_sequence;
 pub use identity::Identity;
 pub use shard::{
     CommitStats, Committer, Delivery, Encoded, FromKafka, Frontier, Limits, Logged, Parts,
@@ -42,10 +44,9 @@ pub mod cluster {
 
     pub use crate::membership::{
         CatalogLock, CatalogUpdate, Founding, LEASE, Member, Network, NodeId, NodeParts, Registry,
-        Report, SHORT_LEASE, Scheduler, Undelivered, View, cut_off, founding,
+        Report, SHORT_LEASE, Scheduler, Undelivered, View, cut_off, founding, least_loaded,
     };
     pub use crate::router::PeerService;
-    pub use crate::shard::LeaderService;
 }
 
 /// The outcome of an engine's call.

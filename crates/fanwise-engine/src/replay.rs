@@ -1,4 +1,4 @@
-//! Replays a topic's archive into a subscription, a slice in each commit. The leader runs every replay.
+//! Replays a topic's archive into a subscription, a slice in each commit. It runs on the topic's home shard.
 //!
 //! A replay has a reader, whose mark is its position in the log. The mark commits with each slice's copies, so a crash
 //! repeats and skips nothing. To go live, every shard must switch at one point of the log. So the last step is made in
@@ -27,11 +27,7 @@ fn reader_key(subscription: Id) -> String {
 }
 
 fn reader(subscription: &Subscription) -> Reader {
-    Reader {
-        key: reader_key(subscription.meta.id),
-        topic: subscription.topic,
-        keep: 0,
-    }
+    Reader::new(reader_key(subscription.meta.id), subscription.topic, 0)
 }
 
 /// Gives a reader to each running replay that has none, in the shard's first commit.
@@ -58,14 +54,15 @@ pub(crate) fn upgrade(shard: &Shard) -> Result<()> {
     Ok(())
 }
 
-/// Runs until the leader's term ends.
-pub(crate) async fn run(leader: &Router, home: &Shard) -> Result<()> {
+/// Runs the replays of the logs on `home`, until that shard's term ends.
+pub(crate) async fn run(term: &Router, home: &Shard) -> Result<()> {
     let mut changes = home.catalog_changes();
     loop {
         // A replay that was called off still has a reader to delete.
         let id = |it: &Reader| it.key.strip_prefix(READER_PREFIX)?.parse().ok().map(Id);
         let mut subscriptions: BTreeSet<Id> = home.lookup(|it| {
             it.readers_with_prefix(READER_PREFIX)
+                .filter(|reader| home.has_log(it, reader.topic))
                 .filter_map(id)
                 .collect()
         });
@@ -76,7 +73,7 @@ pub(crate) async fn run(leader: &Router, home: &Shard) -> Result<()> {
         }
         let mut has_moved = false;
         for id in subscriptions {
-            match (Replayer { leader, home }).step(id).await {
+            match (Replayer { term, home }).step(id).await {
                 Err(Error::Stopped) => return Err(Error::Stopped),
                 // The server is full or the catalog has changed: the next round looks again.
                 moved => has_moved |= moved == Ok(true),
@@ -89,7 +86,7 @@ pub(crate) async fn run(leader: &Router, home: &Shard) -> Result<()> {
 }
 
 struct Replayer<'a> {
-    leader: &'a Router,
+    term: &'a Router,
     home: &'a Shard,
 }
 
@@ -118,7 +115,7 @@ impl Replayer<'_> {
         let replay = subscription.as_ref().and_then(|it| it.replay);
         let Some((subscription, replay)) = subscription.zip(replay.filter(|it| !it.is_over()))
         else {
-            let dropped = self.leader.edit(|edit| {
+            let dropped = self.term.edit(|edit| {
                 let subscription = edit.catalog().subscriptions.by_id(id);
                 if subscription.is_none_or(|it| it.replay.is_none_or(Replay::is_over)) {
                     edit.push(Change::DeleteReader(key));
@@ -168,7 +165,7 @@ impl Replayer<'_> {
         let mut next_offset = self.position(closing).await?;
         let feed_rest = async {
             // After this no shard takes a publish, whichever node opens it.
-            self.leader.sync_catalog().await?;
+            self.term.sync_catalog().await?;
             // Twice, since a transaction's message goes to the shard of its group, and from there to the log.
             self.flush_outboxes().await?;
             self.flush_outboxes().await?;
@@ -191,12 +188,12 @@ impl Replayer<'_> {
 
     /// Waits until whatever is on its way between shards has arrived.
     async fn flush_outboxes(&self) -> Result<()> {
-        self.leader.call_all(&Flush()).await.map(drop)
+        self.term.call_all(&Flush()).await.map(drop)
     }
 
     /// Stores a replay's status, with a reader while it lasts. Fails if the subscription has changed.
     async fn set_status(&self, subscription: &Subscription, status: ReplayStatus) -> Result<bool> {
-        let stored = self.leader.edit(|edit| {
+        let stored = self.term.edit(|edit| {
             let current = edit.catalog().subscriptions.by_id(subscription.meta.id);
             if current.is_none_or(|current| **current != *subscription) {
                 return Err(Error::Conflict);

@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use fanwise_engine::account::Holder;
 use fanwise_engine::{Edit, Engine, Transaction};
-use fanwise_model::{Millis, Time};
+use fanwise_model::{Catalog, Millis, Time};
 use fanwise_outputs::{Access, Origin, Output, Progress, Target};
 use fanwise_sql::{MissingField, Timestamp};
 use parking_lot::Mutex;
@@ -15,7 +15,7 @@ use tracing::warn;
 use crate::definition::{Destination, Stream, default_dead_letter_queue};
 use crate::input::kafka::{Feeds, load_position};
 use crate::input::log;
-use crate::output::RecentWrites;
+use crate::output::{RecentWrites, TermFence};
 use crate::reference::{self, Refreshes};
 use crate::store::{BadEvent, Checkpoint, Cursor, Keys, Record, Revision, Written};
 use crate::time::{before, millis, rfc3339, show, timestamp};
@@ -40,12 +40,12 @@ pub(crate) struct Confirmed {
 /// For each output, the rows computed and those confirmed.
 type OutputRows = BTreeMap<String, (u64, watch::Receiver<Confirmed>)>;
 
-/// What all jobs of a server share.
+/// What all jobs of a shard share.
 pub(crate) struct Context {
     pub engine: Engine,
     pub access: Arc<Access>,
     pub queue_arn_prefix: String,
-    pub connector: Connector,
+    pub connector: Arc<Connector>,
     pub state_bytes_max: u64,
     pub log_bytes_max: u64,
     pub is_paused: bool,
@@ -55,6 +55,25 @@ pub(crate) struct Context {
 }
 
 impl Context {
+    /// The same settings, for the jobs on the shard of this handle.
+    pub fn on(&self, engine: Engine) -> Self {
+        let fence = Arc::new(TermFence(engine.clone()));
+        Self {
+            engine,
+            access: Arc::new(Access::clone(&self.access).fenced_by(fence)),
+            queue_arn_prefix: self.queue_arn_prefix.clone(),
+            connector: self.connector.clone(),
+            recent_writes: <_>::default(),
+            stale: <_>::default(),
+            ..*self
+        }
+    }
+
+    /// Whether a job lies on this context's shard. On a single server, all do.
+    pub fn has(&self, catalog: &Catalog, record: &Record) -> bool {
+        !self.engine.is_node() || record.home(catalog) == self.engine.shard()
+    }
+
     /// Edits a job's record. In a cluster an edit that gets no answer may have committed, so the job is then stale.
     pub async fn edit_record<T>(
         &self,
@@ -138,6 +157,12 @@ impl Job {
             stored: Mutex::new((record, revision)),
             is_flushing: <_>::default(),
         }
+    }
+
+    /// A job as it is stored, with its latest revision.
+    pub fn load(context: Arc<Context>, record: Record) -> Arc<Self> {
+        let revision = Revision::load(&context.engine, Keys(record.id), record.revision);
+        Arc::new(Self::new(context, record, revision))
     }
 
     pub fn engine(&self) -> &Engine {
@@ -327,6 +352,7 @@ impl Job {
         let (engine, (record, revision)) = (self.engine(), self.stored.lock().clone());
         let reported = self.reported.lock().clone();
         let mut status = reported.status(&record, revision.as_ref().ok());
+        status.node = engine.address().map(Into::into);
         if self.context.is_paused && status.state == State::Running {
             let cause = "it is paused until the server is started without --pause-jobs";
             let notice = status
@@ -352,7 +378,7 @@ impl Job {
                 Some(key) => catalog.queues.get(key).map(|it| it.meta.key.clone()),
                 None => catalog
                     .topics
-                    .by_id(binding.topic)
+                    .by_id(catalog.source_of(binding.topic))
                     .map(|it| it.meta.key.clone()),
             });
             let is_kafka = input.value.kafka().is_some();
@@ -505,6 +531,7 @@ impl Reported {
         Status {
             name: name.clone(),
             state,
+            node: None,
             created: rfc3339(record.created),
             modified: rfc3339(record.modified),
             backlog: 0,

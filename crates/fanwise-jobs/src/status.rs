@@ -12,6 +12,9 @@ const ROW_CHARS_MAX: usize = 2000;
 pub struct Status {
     pub name: String,
     pub state: State,
+    /// In a cluster, the address of the node that runs it.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub node: Option<String>,
     pub created: String,
     pub modified: String,
     /// Events that the query has not taken yet.

@@ -6,7 +6,7 @@ use std::sync::Arc;
 use serde::{Deserialize, Serialize};
 
 use crate::listing::{Index, Listing, with_prefix};
-use crate::{Id, Note, Queue, Reader, Subscription, Time, Topic};
+use crate::{Id, Meta, Note, Queue, Reader, Subscription, Time, Topic};
 
 /// One step of a catalog edit. A put creates or replaces.
 #[derive(Clone, Debug, Serialize, Deserialize)]
@@ -36,6 +36,9 @@ pub struct Catalog {
     /// By the key of their queue, and by that of their dead-letter queue.
     subscriptions_by_queue: Index<String>,
     queues_by_dead_letter_queue: Index<String>,
+    joining_queues: Index<()>,
+    /// By the topic that they are a copy of.
+    copies: Index<Id>,
     readers: BTreeMap<String, Reader>,
     readers_by_topic: BTreeSet<(Id, String)>,
     notes: BTreeMap<String, Note>,
@@ -90,6 +93,48 @@ impl Catalog {
     ) -> impl Iterator<Item = &'a Arc<Queue>> + use<'a> {
         self.queues
             .pick(self.queues_by_dead_letter_queue.get(queue.into()))
+    }
+
+    /// The queues whose [`Queue::joining`] is set.
+    pub fn joining_queues(&self) -> impl Iterator<Item = &Arc<Queue>> {
+        self.queues.pick(self.joining_queues.get(()))
+    }
+
+    /// The [`Topic::source`] of a log. That topic may have been deleted.
+    pub fn source_of(&self, log: Id) -> Id {
+        self.topics.by_id(log).map_or(log, |it| it.source())
+    }
+
+    /// The topic and its copies: those whose log, if they have one, gets its messages.
+    pub fn with_copies(&self, topic: Id) -> impl Iterator<Item = Id> {
+        [topic].into_iter().chain(self.copies.get(topic))
+    }
+
+    /// The changes that put every resource on shard 0, as suits data that lies in one store.
+    pub fn unplaced(&self) -> Vec<Change> {
+        let is_placed = |it: &Meta| it.is_spread || it.home.is_some();
+        let unplace = |it: &Meta| Meta {
+            is_spread: false,
+            home: None,
+            ..it.clone()
+        };
+        let topics = self.topics.iter().filter(|it| is_placed(&it.meta));
+        let topics = topics.map(|it| Topic {
+            meta: unplace(&it.meta),
+            ..Topic::clone(it)
+        });
+        let queues = (self.queues.iter()).filter(|it| is_placed(&it.meta) || it.joining.is_some());
+        let queues = queues.map(|it| Queue {
+            meta: unplace(&it.meta),
+            joining: None,
+            ..Queue::clone(it)
+        });
+        let readers = self.readers().filter(|it| it.home.is_some());
+        let readers = readers.map(|it| Reader::new(it.key.clone(), it.topic, it.keep));
+        (topics.map(Change::PutTopic))
+            .chain(queues.map(Change::PutQueue))
+            .chain(readers.map(Change::PutReader))
+            .collect()
     }
 
     pub fn reader(&self, key: &str) -> Option<&Reader> {
@@ -197,11 +242,16 @@ impl Catalog {
 
     pub fn apply(&mut self, change: Change) {
         match change {
-            Change::PutTopic(topic) => self.topics.put(topic),
+            Change::PutTopic(topic) => {
+                let (id, source) = (topic.meta.id, topic.source());
+                self.copies.set(source, id, source != id);
+                self.topics.put(topic);
+            }
             Change::DeleteTopic(id) => {
                 for subscription in self.subscriptions_changed_by(&change) {
                     self.apply(Change::DeleteSubscription(subscription));
                 }
+                self.copies.set(self.source_of(id), id, false);
                 self.topics.remove(id);
             }
             Change::PutQueue(queue) => {
@@ -244,6 +294,8 @@ impl Catalog {
 
     /// Enters a queue in the indexes, or takes it out.
     fn index_queue(&mut self, id: Id, is_present: bool) {
+        let is_joining = self.queues.by_id(id).is_some_and(|it| it.joining.is_some());
+        self.joining_queues.set((), id, is_present && is_joining);
         if let Some(rule) = self.queues.by_id(id).and_then(|it| it.dead_letter.as_ref()) {
             self.queues_by_dead_letter_queue
                 .set(rule.queue.clone(), id, is_present);
@@ -286,7 +338,7 @@ impl Catalog {
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::{Api, Meta};
+    use crate::Api;
 
     fn subscription(id: u32, topic: u32, queue: &str) -> Subscription {
         let meta = Meta {
@@ -299,6 +351,7 @@ mod tests {
             details: [(Subscription::ENDPOINT.into(), queue.into())].into(),
             tags: BTreeMap::new(),
             is_spread: false,
+            home: None,
         };
         Subscription::new(meta, Id(topic), queue.into())
     }

@@ -25,8 +25,8 @@ pub use message::{
 };
 pub use moves::{MoveRequest, MoveStatus, MoveTask};
 pub use resource::{
-    Api, Archive, DeadLetter, DeadLetterMoment, DedupScope, Details, FilterSource, Format, Meta,
-    Note, Ordering, Queue, Reader, Replay, ReplayStatus, Subscription, Topic,
+    Api, Archive, DeadLetter, DeadLetterMoment, DedupScope, Details, FilterSource, Format, Joining,
+    Meta, Note, Ordering, Queue, Reader, Replay, ReplayStatus, Subscription, Topic,
 };
 pub use stats::{Depth, GroupStatus, LogStatus, QueueCounters, QueueStats, Setback, TopicCounters};
 

@@ -4,7 +4,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::ops::Bound;
 use std::sync::Arc;
 
-use crate::{Id, Meta, Queue, Subscription, Topic};
+use crate::{Api, Id, Meta, Queue, Subscription, Topic};
 
 pub trait Resource {
     fn meta(&self) -> &Meta;
@@ -34,6 +34,8 @@ pub struct Listing<T> {
     by_key: BTreeMap<String, Arc<T>>,
     by_id: BTreeMap<Id, Arc<T>>,
     by_name: Index<String>,
+    /// How many have each home, by whether they are spread.
+    counts: BTreeMap<(bool, u8), usize>,
 }
 
 impl<T> Default for Listing<T> {
@@ -42,6 +44,7 @@ impl<T> Default for Listing<T> {
             by_key: BTreeMap::new(),
             by_id: BTreeMap::new(),
             by_name: Index::default(),
+            counts: BTreeMap::new(),
         }
     }
 }
@@ -84,6 +87,17 @@ impl<T: Resource> Listing<T> {
         with_prefix(&self.by_key, prefix, after)
     }
 
+    /// How many of those that are spread, or of those that are not, have this home.
+    pub fn count_at(&self, is_spread: bool, home: u8) -> usize {
+        self.counts.get(&(is_spread, home)).copied().unwrap_or(0)
+    }
+
+    /// A job's hidden topics are not counted, since they follow its input.
+    fn count_of(&mut self, meta: &Meta) -> Option<&mut usize> {
+        let place = (meta.is_spread, meta.home.unwrap_or(0));
+        (meta.api != Api::Jobs).then(|| self.counts.entry(place).or_default())
+    }
+
     pub(crate) fn put(&mut self, resource: T) {
         let resource = Arc::new(resource);
         let Meta { id, key, name, .. } = resource.meta();
@@ -91,6 +105,9 @@ impl<T: Resource> Listing<T> {
         self.by_key.insert(key.clone(), resource.clone());
         self.by_id.insert(*id, resource.clone());
         self.by_name.set(name.clone(), *id, true);
+        if let Some(count) = self.count_of(resource.meta()) {
+            *count += 1;
+        }
     }
 
     pub(crate) fn remove(&mut self, id: Id) {
@@ -98,6 +115,9 @@ impl<T: Resource> Listing<T> {
             let Meta { key, name, .. } = resource.meta();
             self.by_name.set(name.clone(), id, false);
             self.by_key.remove(key);
+            if let Some(count) = self.count_of(resource.meta()) {
+                *count -= 1;
+            }
         }
     }
 }

@@ -33,6 +33,10 @@ pub struct Meta {
     /// Whether a cluster spreads its groups over the shards. The engine fixes this at creation.
     #[serde(default)]
     pub is_spread: bool,
+    /// The shard of a cluster that holds it or, if it is spread, its log and its messages without a group.
+    /// The engine chooses it. What a single server or an earlier release made has none, and counts as on shard 0.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub home: Option<u8>,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -63,6 +67,19 @@ pub struct Topic {
     pub archive: Option<Archive>,
 }
 
+impl Topic {
+    /// The detail that makes a hidden topic's log a copy of what is published to the topic with this id.
+    pub const COPY_OF: &str = "CopyOf";
+
+    /// The topic whose messages its log gets: itself, unless it is a copy.
+    pub fn source(&self) -> Id {
+        let copied = self.meta.details.get(Self::COPY_OF);
+        copied
+            .and_then(|it| it.parse().ok())
+            .map_or(self.meta.id, Id)
+    }
+}
+
 /// Keeps a topic's messages for replay.
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Archive {
@@ -86,6 +103,24 @@ pub struct Queue {
     /// A cluster counts purges here, so that a shard that missed one can tell.
     #[serde(default)]
     pub purges: u32,
+    /// Set while a cluster finds out whether it can move to another shard. It takes no message meanwhile.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub joining: Option<Joining>,
+    /// How often its home has changed.
+    #[serde(default, skip_serializing_if = "is_zero")]
+    pub moves: u8,
+}
+
+fn is_zero(count: &u8) -> bool {
+    *count == 0
+}
+
+/// A queue's attempt to move to the home of a topic.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Joining {
+    pub home: u8,
+    /// Tells this attempt from any later one.
+    pub attempt: Id,
 }
 
 impl Queue {
@@ -101,6 +136,8 @@ impl Queue {
             dead_letter: None,
             group_bytes_max: None,
             purges: 0,
+            joining: None,
+            moves: 0,
         }
     }
 }
@@ -223,11 +260,23 @@ pub struct Reader {
     pub topic: Id,
     /// How long to keep what has been read.
     pub keep: Millis,
+    /// Its topic's [`Meta::home`], since the log can outlast the topic. The engine sets it.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub home: Option<u8>,
 }
 
 impl Reader {
     /// How the key of a job's reader starts. Other readers, such as a tail's, only look.
     pub const JOB_PREFIX: &str = "jobs/";
+
+    pub fn new(key: String, topic: Id, keep: Millis) -> Self {
+        Self {
+            key,
+            topic,
+            keep,
+            home: None,
+        }
+    }
 
     /// Names a mark that the reader may set beyond its position. A store that is short of space keeps the log only
     /// from there.

@@ -162,13 +162,17 @@ impl Registry for Postgres {
         let key_ids = self.keys.as_ref().map(|it| KeyId::join(it.ids()));
         let sql = match key_ids {
             None => {
-                "INSERT INTO fanwise.nodes (address) SELECT $1 WHERE fanwise.guard() RETURNING id"
+                "INSERT INTO fanwise.nodes (address, schema_version) SELECT $1, $3 WHERE fanwise.guard() RETURNING id"
             }
             Some(_) => {
-                "INSERT INTO fanwise.nodes (address, key_ids) SELECT $1, $2 WHERE fanwise.guard() RETURNING id"
+                "INSERT INTO fanwise.nodes (address, key_ids, schema_version) SELECT $1, $2, $3 WHERE fanwise.guard() RETURNING id"
             }
         };
-        let parameters = [(&address as _, Type::TEXT), (&key_ids as _, Type::BYTEA)];
+        let parameters = [
+            (&address as _, Type::TEXT),
+            (&key_ids as _, Type::BYTEA),
+            (&crate::schema::VERSION as _, Type::INT4),
+        ];
         Ok(self.renewals.query(sql, &parameters).await?[0].get(0))
     }
 

@@ -8,7 +8,14 @@ use crate::pool::{PAUSE, Pool};
 use crate::{Result, failure};
 
 /// A schema's version is the number of these that it has had. One that is released never changes.
-const MIGRATIONS: [&str; 2] = [include_str!("schema-1.sql"), include_str!("schema-2.sql")];
+const MIGRATIONS: [&str; 3] = [
+    include_str!("schema-1.sql"),
+    include_str!("schema-2.sql"),
+    include_str!("schema-3.sql"),
+];
+
+/// The version that this release works with.
+pub const VERSION: i32 = MIGRATIONS.len() as i32;
 
 const MIGRATION_TIME: Duration = Duration::from_secs(60);
 

@@ -210,7 +210,7 @@ async fn try_reload(server: &Services, Reload { force }: Reload) -> Result<Chang
     report.changes.iter().for_each(|it| setup.report(it));
     report.warnings.iter().for_each(|it| warn!("{it}"));
     if setup.has_keys && new.options.access.takes_from_jobs(&old.options.access) {
-        server.own_jobs().reconnect().await?;
+        server.jobs.reconnect().await?;
     }
 
     let declared = declarations.apply(server).await.context(

@@ -108,7 +108,7 @@ impl Setup {
     }
 
     /// Loads the stored jobs, and resumes those that were running.
-    pub async fn open_jobs(&self, engine: &Engine) -> Result<Jobs> {
+    async fn open_jobs(&self, engine: &Engine) -> Result<Jobs> {
         let opened = Jobs::open(engine.clone(), self.job_options()).await;
         opened
             .map_err(|error| engine.failure().map_or(error.into(), anyhow::Error::msg))
@@ -145,14 +145,13 @@ pub struct Services {
     pub engine: Engine,
     pub aws: Aws,
     pub oci: Oci,
-    /// On a node of a cluster this is empty, since the leader runs the jobs.
     pub jobs: Jobs,
     pub(crate) setup: Arc<Setup>,
     /// The digest of what this server's file declares, once it has tried to apply that.
     pub(crate) declared: watch::Sender<Option<String>>,
     admin: Admin,
     /// Only in a cluster.
-    leader: Option<Arc<Leader>>,
+    leader: Option<Leader>,
 }
 
 impl Services {
@@ -162,27 +161,29 @@ impl Services {
         let aws = Aws::start(engine.clone(), config);
         aws.set_push_hosts(&setup.loaded.load().options.access.push_hosts);
         let (declared, own_file) = watch::channel(None);
-        let (jobs, leader) = if engine.cluster_view().is_some() {
+        let jobs = setup.open_jobs(&engine).await?;
+        let start_admin = {
+            let (aws, jobs, setup) = (aws.clone(), jobs.clone(), setup.clone());
+            move |engine| {
+                Admin::start(engine, aws.clone(), jobs.clone(), &setup.options.data)
+                    .on_server(setup.monitor.clone(), setup.commands.clone())
+            }
+        };
+        let admin = start_admin(engine.clone());
+        let (admin, leader) = if engine.is_node() {
             tokio::spawn(follow_cluster(
                 engine.clone(),
                 aws.clone(),
                 setup.monitor.clone(),
                 own_file,
             ));
-            let leader = Leader::start(engine.clone(), aws.clone(), setup.clone());
-            (
-                Jobs::none(engine.clone(), setup.job_options()),
-                Some(leader),
-            )
+            let as_leader = move |term| start_admin(term).keeping_history();
+            (admin, Some(Leader::start(engine.clone(), as_leader)))
         } else {
-            (setup.open_jobs(&engine).await?, None)
+            (admin.keeping_history(), None)
         };
-        let mut admin = Admin::start(engine.clone(), aws.clone(), jobs.clone(), &options.data);
-        if leader.is_none() {
-            admin = admin.keeping_history();
-        }
         Ok(Self {
-            admin: admin.on_server(setup.monitor.clone(), setup.commands.clone()),
+            admin,
             setup: setup.clone(),
             declared,
             oci: Oci::new(engine.clone())
@@ -196,12 +197,6 @@ impl Services {
 
     pub(crate) fn is_node(&self) -> bool {
         self.leader.is_some()
-    }
-
-    /// The jobs that this process runs.
-    pub(crate) fn own_jobs(&self) -> Jobs {
-        let term = self.leader.as_ref().and_then(|it| it.own_term());
-        term.as_ref().map_or(&self.jobs, |it| &it.jobs).clone()
     }
 
     /// Checks the permissions for a request to the admin API, and answers it here or on the cluster's leader.
@@ -221,11 +216,6 @@ impl Services {
             Some(leader) if uri.path() == "/admin/status" && request.method() == Method::GET => {
                 fanwise_admin::json(leader.status(self.admin.node_problems()).await)
             }
-            Some(leader) if uri.path() == "/metrics" => match leader.metrics(request.clone()).await
-            {
-                Some(answer) => answer,
-                None => self.admin.handle(request).await,
-            },
             Some(leader) if Leader::answers(uri.path()) => {
                 leader.forward(request).await.unwrap_or_else(|error| {
                     fanwise_admin::refuse(&Reason::Overloaded.because(error.to_string()))
@@ -243,7 +233,7 @@ impl Services {
     /// Lets triggers' calls end, checkpoints the jobs, then waits until the engine has synced everything.
     pub(crate) async fn stop(&self) {
         self.aws.stop_triggers().await;
-        self.own_jobs().close().await;
+        self.jobs.close().await;
         self.engine.stop().await;
     }
 }

@@ -33,7 +33,7 @@ pub async fn run(world: &Rc<World>) -> Result<(), Violation> {
     wake_a_long_poll(world).await?;
     drain_all(world).await?;
     let (_, relayed) = world
-        .insist(async |engine| engine.mark(relay::MARK).await)
+        .insist(async |engine| relay::beside_input(engine)?.mark(relay::MARK).await)
         .await;
     world.history.borrow_mut().relayed = relayed.unwrap_or(0);
     job::finish(world).await?;

@@ -9,7 +9,7 @@ use tokio::time::timeout;
 
 use crate::database;
 use crate::history::{Promise, Violation, ensure};
-use crate::resources::{self, Role};
+use crate::resources::{self, IDLE_TOPIC, Role};
 use crate::world::World;
 
 const NAME: &str = "tally";
@@ -56,10 +56,24 @@ pub async fn create(world: &World) -> Result<(), Violation> {
     } else {
         format!("topic = '{}'", resources::TOPIC)
     };
+    // With an older input the job runs on that one's shard, and reads a copy of the topic's log.
+    let (more_query, more_sections) = match world.site.is_cluster() && world.one_in(2) {
+        true => (
+            " SELECT k INTO nothing FROM idle",
+            format!(
+                "inputs.idle = {{ topic = '{IDLE_TOPIC}' }}
+                outputs.nothing = {{ kind = 'queue', queue = '{COUNTS}' }}"
+            ),
+        ),
+        false => Default::default(),
+    };
+    let reads_copy = !more_query.is_empty() && !reads_queue;
+    world.count("jobs that read a copy of a log", reads_copy.into());
     let toml = format!(
         "name = '{NAME}'
         query = '''SELECT k INTO copy FROM orders
-            SELECT g, COUNT(*) AS n, System.Timestamp() AS t INTO counts FROM orders GROUP BY g, TumblingWindow(millisecond, {WINDOW})'''
+            SELECT g, COUNT(*) AS n, System.Timestamp() AS t INTO counts FROM orders GROUP BY g, TumblingWindow(millisecond, {WINDOW}){more_query}'''
+        {more_sections}
         inputs.orders = {{ {input} }}
         outputs.copy = {{ kind = 'sqlite', path = 'copy.db', table = 'copy' }}
         outputs.counts = {{ kind = 'queue', queue = '{COUNTS}' }}"

@@ -11,6 +11,8 @@ use crate::site::Shape;
 use crate::world::{Pace, World};
 
 pub const TOPIC: &str = "orders.fifo";
+/// In a cluster, a topic that gets no messages. It draws queues and the job to another shard than that of [`TOPIC`].
+pub const IDLE_TOPIC: &str = "idle.fifo";
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Role {
@@ -106,7 +108,7 @@ pub fn specs(shape: Shape, rng: &mut Rng, pace: &Pace) -> Vec<QueueSpec> {
         ordering: match (role.family(), shape) {
             (Role::Loose, _) => Ordering::Unordered,
             (_, Shape::Server) => fifo,
-            // Its receipts must lie on the shard of the relays' mark.
+            // Its receipts must lie on one shard, with the relays' mark.
             (Role::RelayIn, _) => Ordering::Fifo(DedupScope::Resource),
             // The scope decides where a queue lives, so messages are transferred between shards for those that differ.
             _ => any_fifo(rng),
@@ -159,6 +161,14 @@ pub async fn create(world: &World) {
     let create = |edit: &mut Edit| {
         if edit.catalog().topics.get(TOPIC).is_some() {
             return Ok(());
+        }
+        if world.site.is_cluster() {
+            let meta = edit.new_meta(Api::Aws, IDLE_TOPIC.into(), IDLE_TOPIC.into());
+            edit.push(Change::PutTopic(Topic {
+                meta,
+                ordering: Ordering::Fifo(DedupScope::Resource),
+                archive: None,
+            }));
         }
         let meta = edit.new_meta(Api::Aws, TOPIC.into(), TOPIC.into());
         let topic = meta.id;

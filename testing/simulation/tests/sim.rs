@@ -60,10 +60,13 @@ fn a_clusters_histories_keep_every_promise_and_try_every_fault() {
         "cuts from the database",
         "graceful leaves",
         "job rows",
+        "jobs that read a copy of a log",
         "joins",
         "living nodes that refuse their peers",
         "outages of the database",
         "pauses past the lease",
+        "queues that joined",
+        "queues that stayed",
         "replays under load",
         "spells of loss and lag",
     ];

@@ -114,7 +114,8 @@ const JOB_STATES: [(&str, State); 5] = [
 
 impl Admin {
     pub(crate) async fn metrics(&self) -> Result<Response<Bytes>> {
-        let snapshot = Snapshot::of(self, self.jobs.list().await?);
+        let jobs = self.in_time(self.jobs.list_here()).await?;
+        let snapshot = Snapshot::of(self, jobs.unwrap_or_default());
         let mut registry = Registry::with_prefix("fanwise");
         registry.register_collector(Box::new(snapshot));
         let mut page = String::new();

@@ -164,7 +164,7 @@ impl Snapshot {
             ("cluster_nodes_cut_off", "Members that cannot reach the others or a database.", cut_off(view).len()),
             ("cluster_shards_owned", "Shards that this node holds.", shards_of(Some(*own))),
             ("cluster_shards_unowned", "Shards that no node holds.", shards_of(None)),
-            ("cluster_leader", "1 on the node that runs jobs, triggers and HTTP deliveries.", is_leader.into()),
+            ("cluster_leader", "1 on the node that answers the admin API.", is_leader.into()),
             ("cluster_node_ready", "1 while this node takes requests.", self.is_ready.into()),
             ("cluster_transfers", "Messages on their way from this node's shards to others.", self.stats.transfers as usize),
         ];

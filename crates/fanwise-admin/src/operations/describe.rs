@@ -3,6 +3,7 @@
 use std::collections::HashMap;
 use std::sync::Arc;
 
+use fanwise_aws::SubscriberStatus;
 use fanwise_model::{
     Api, Catalog, FilterSource, Format, Meta, Queue, QueueStats, Subscription, Time, Topic,
     TopicCounters,
@@ -17,17 +18,16 @@ use crate::reply::Result;
 /// By the subscription's ARN.
 pub type PostFailures = HashMap<String, api::PostFailure>;
 
-impl Admin {
-    pub(super) fn post_failures(&self) -> PostFailures {
-        let all = self.aws.subscribers().into_iter();
-        all.filter_map(|it| {
-            let fanwise_aws::PostFailure { time_ms, cause } = it.failure?;
-            let time = rfc3339(time_ms);
-            Some((it.subscription, api::PostFailure { time, cause }))
-        })
-        .collect()
-    }
+pub(super) fn post_failures(subscribers: Vec<SubscriberStatus>) -> PostFailures {
+    let failure = |it: SubscriberStatus| {
+        let fanwise_aws::PostFailure { time_ms, cause } = it.failure?;
+        let time = rfc3339(time_ms);
+        Some((it.subscription, api::PostFailure { time, cause }))
+    };
+    subscribers.into_iter().filter_map(failure).collect()
+}
 
+impl Admin {
     pub(crate) async fn overview(&self) -> Result<api::Overview> {
         let (jobs, stats) = (self.jobs.list().await?, self.engine.whole_stats().await?);
         let copy = |catalog: &Catalog| {
@@ -54,7 +54,8 @@ impl Admin {
                 stats.now,
             )
         };
-        let failures = self.post_failures();
+        let posting = self.aws.posting().await?;
+        let failures = post_failures(posting.subscribers);
         Ok(api::Overview {
             version: env!("CARGO_PKG_VERSION").into(),
             now: rfc3339(stats.now),
@@ -74,7 +75,7 @@ impl Admin {
                 .iter()
                 .map(|(topic, it)| subscription_summary(topic, it, &failures))
                 .collect(),
-            triggers: self.aws.triggers(),
+            triggers: posting.triggers,
             jobs,
         })
     }
@@ -93,7 +94,7 @@ impl Admin {
                 .collect::<Vec<_>>()
         };
         let subscriptions = self.engine.catalog(own).await?;
-        let failures = self.post_failures();
+        let failures = post_failures(self.aws.posting().await?.subscribers);
         Ok(api::TopicDetails {
             topic: topic_summary(topic, counters.unwrap_or_default()),
             subscriptions: subscriptions

@@ -7,21 +7,21 @@ use fanwise_engine::{candidate, compile_filter};
 use fanwise_model::{Catalog, Queue, Topic};
 
 use super::Destination;
-use super::describe::{subscription_summary, why_not_live};
+use super::describe::{post_failures, subscription_summary, why_not_live};
 use crate::Admin;
 use crate::api::{Draft, Match, Matches, Refusal};
 use crate::reply::Result;
 
 impl Admin {
     /// It refuses what a publish would.
-    pub(crate) fn test_filters(&self, topic: &Arc<Topic>, draft: Draft) -> Result<Matches> {
+    pub(crate) async fn test_filters(&self, topic: &Arc<Topic>, draft: Draft) -> Result<Matches> {
         let message = self.check(&Destination::Topic(topic.clone()), draft)?;
         let copy = |catalog: &Catalog| {
             let own = catalog.subscriptions_of(topic.meta.id);
             own.map(|it| (it.clone(), catalog.queues.get(&it.queue).cloned()))
                 .collect::<Vec<_>>()
         };
-        let failures = self.post_failures();
+        let failures = post_failures(self.aws.posting().await?.subscribers);
         let (candidate, mut subscriptions) = (candidate(&message), Vec::new());
         for (subscription, queue) in self.engine.lookup(copy) {
             let filter = subscription.filter.as_ref().map(compile_filter).transpose();

@@ -3,6 +3,7 @@
 use std::collections::BTreeMap;
 use std::ops::Range;
 
+use fanwise_engine::cluster::ShardId;
 use fanwise_engine::{Delivery, Logged, Tap};
 use fanwise_model::{Error, Id, Queue, Topic};
 
@@ -110,6 +111,12 @@ impl Admin {
         let (arrived, batch) = (stats.counters.enqueued, batch_size(stats.depth));
         let mut cursor = request.cursor(ends.len() + 1)?.unwrap_or_default();
         let arrived_before = cursor.pop().unwrap_or(0);
+        // A queue that has joined its topic goes on with that shard's positions.
+        if let ([next], [end]) = (&mut cursor[..], &ends[..])
+            && ShardId::of(*next) > ShardId::of(*end)
+        {
+            *next = 0;
+        }
         if cursor.is_empty() {
             let share = request.last.div_ceil(ends.len().max(1) as u64);
             for (floor, &end) in [0].iter().chain(&ends).zip(&ends) {

@@ -45,11 +45,15 @@ impl Admin {
                 .engine
                 .lookup(|catalog| findings(catalog, queue, &stats, now)),
         };
-        let triggers = self.aws.triggers();
-        let own = triggers.iter().filter(|it| it.queue == queue.meta.key);
+        let posting = self.aws.posting().await?;
+        let own = posting
+            .triggers
+            .iter()
+            .filter(|it| it.queue == queue.meta.key);
         findings.extend(own.map(|it| trigger_finding(it, now)));
         let subscription = queue.meta.key.strip_prefix("push:");
-        let failure = subscription.and_then(|it| self.post_failures().remove(it));
+        let failure = subscription
+            .and_then(|it| super::describe::post_failures(posting.subscribers).remove(it));
         findings.extend(failure.map(|it| format!("The last post failed: {}.", it.cause)));
         let mut shown = Vec::new();
         for group in groups {

@@ -13,9 +13,11 @@ mod post;
 mod signer;
 mod worker;
 
+use std::collections::BTreeSet;
 use std::sync::{Arc, OnceLock};
 
-use fanwise_engine::Edit;
+use fanwise_engine::cluster::ShardId;
+use fanwise_engine::{Edit, Engine};
 use fanwise_model::{Api, Catalog, Change, Id, Ordering, Queue, Subscription, Topic};
 use parking_lot::Mutex;
 use tokio::sync::OnceCell;
@@ -74,6 +76,14 @@ pub fn is_pushed(subscription: &Subscription) -> bool {
     subscription.queue.starts_with(QUEUE_PREFIX)
 }
 
+/// The homes of the hidden queues.
+pub fn homes(engine: &Engine) -> BTreeSet<ShardId> {
+    engine.lookup(|catalog| {
+        let queues = catalog.queues.with_prefix(QUEUE_PREFIX, None);
+        queues.map(|it| engine.home_of(&it.meta)).collect()
+    })
+}
+
 /// Makes a subscription's hidden queue and gives its key.
 pub fn create_queue(edit: &mut Edit, subscription: &Subscription) -> String {
     let key = [QUEUE_PREFIX, &subscription.meta.key].concat();
@@ -94,46 +104,33 @@ pub fn delete_queue(edit: &mut Edit, subscription: &Subscription) {
     }
 }
 
-/// In a cluster only the leader pushes, so that a subscription's rate limit holds for all nodes together.
-pub async fn supervise(aws: Aws) {
-    while let Some(engine) = aws.engine.lead().await {
-        run_workers(Aws {
-            engine,
-            ..aws.clone()
-        })
-        .await;
-        aws.pusher.health.forget_all();
-    }
-}
-
-/// Starts a worker for each hidden queue as it appears. A worker ends with its queue.
-async fn run_workers(aws: Aws) {
-    let mut changes = aws.engine.catalog_changes();
+/// Posts for the subscriptions whose hidden queue has its home on this term's shard, until the term ends.
+///
+/// So one node posts for each, and its rate limit holds for a whole cluster. A worker ends with its queue.
+pub async fn run_workers(aws: &Aws, term: &Engine) {
+    let mut changes = term.catalog_changes();
     let mut last_seen = Id(0);
     loop {
-        aws.engine.lookup(|catalog| {
-            for queue in catalog.queues.after(last_seen) {
-                last_seen = queue.meta.id;
-                if queue.meta.key.starts_with(QUEUE_PREFIX) {
-                    aws.pusher.health.track(last_seen);
-                    tokio::spawn(run_worker(aws.clone(), last_seen));
+        term.lookup(|catalog| {
+            for Queue { meta, .. } in catalog.queues.after(last_seen).map(Arc::as_ref) {
+                last_seen = meta.id;
+                if meta.key.starts_with(QUEUE_PREFIX) && term.home_of(meta) == term.shard() {
+                    aws.pusher.health.track(meta.id, term.shard());
+                    tokio::spawn(run_worker(aws.clone(), term.clone(), meta.id));
                 }
             }
         });
         tokio::select! {
             Ok(()) = changes.changed() => {}
-            () = aws.engine.stopped() => return,
+            () = term.stopped() => return aws.pusher.health.forget_shard(term.shard()),
         }
     }
 }
 
-async fn run_worker(aws: Aws, queue: Id) {
-    worker::run(aws.clone(), queue).await;
-    // If it ended with the lead instead, this node may be leading again by now.
-    if aws
-        .engine
-        .lookup(|it| Target::of_queue(it, queue).is_none())
-    {
+async fn run_worker(aws: Aws, term: Engine, queue: Id) {
+    worker::run(aws.clone(), &term, queue).await;
+    // If it ended with the term instead, this node may own the shard again by now.
+    if term.lookup(|it| Target::of_queue(it, queue).is_none()) {
         aws.pusher.health.forget(queue);
     }
 }

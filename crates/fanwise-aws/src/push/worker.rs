@@ -3,7 +3,7 @@
 use std::sync::Arc;
 use std::time::Duration;
 
-use fanwise_engine::Delivery;
+use fanwise_engine::{Delivery, Engine};
 use fanwise_model::{Accept, Action, Error, Id, Millis, Purpose, Receive, Settlement};
 use tokio::task::JoinSet;
 use tokio::time::{Instant, sleep, sleep_until};
@@ -24,7 +24,7 @@ const PAUSE_AFTER_ERROR: Duration = Duration::from_secs(1);
 /// While the server drains, a receive returns at once, and without a pause the task would spin.
 const PAUSE_WHEN_EMPTY: Duration = Duration::from_millis(20);
 
-pub async fn run(aws: Aws, queue: Id) {
+pub async fn run(aws: Aws, term: &Engine, queue: Id) {
     let mut posts = JoinSet::new();
     let current = || {
         aws.engine
@@ -49,13 +49,15 @@ pub async fn run(aws: Aws, queue: Id) {
             purpose: Purpose::Push,
             ..Receive::new(queue, max)
         };
-        let deliveries = match aws.engine.receive(request).await {
+        let deliveries = match term.receive(request).await {
             Ok(deliveries) if deliveries.is_empty() => {
                 sleep(PAUSE_WHEN_EMPTY).await;
                 continue;
             }
             Ok(deliveries) => deliveries,
-            Err(Error::NoSuchQueue | Error::Stopped) => return,
+            Err(Error::NoSuchQueue) => return,
+            // If the shard has only changed hands, the open posts can still store their outcome.
+            Err(Error::Stopped) => return posts.detach_all(),
             // Other posts hold the memory, and the account has counted that.
             Err(Error::Overloaded(_)) => {
                 sleep(PAUSE_AFTER_ERROR).await;

@@ -67,9 +67,7 @@ impl Aws {
         input.protocol.make_ascii_lowercase();
         call.parse_arn(&input.topic_arn, "TopicArn")?;
         call.authorize_subscribe(&input.topic_arn, &input.protocol, &input.endpoint)?;
-        self.engine
-            .topic(&input.topic_arn)
-            .ok_or_else(Error::no_topic)?;
+        let topic = (self.engine.topic(&input.topic_arn)).ok_or_else(Error::no_topic)?;
         check_endpoint(&self.config, &input)?;
         let queue = (input.protocol == "sqs").then(|| input.endpoint.clone());
         for queue in queue
@@ -78,6 +76,7 @@ impl Aws {
         {
             call.authorize_delivery(&input.topic_arn, &queue)?;
         }
+        (self.engine.join_topic(&input.endpoint, topic.meta.id)).await?;
         let subscription = self
             .engine
             .edit(|edit| {

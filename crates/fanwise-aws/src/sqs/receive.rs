@@ -320,7 +320,7 @@ fn system_attributes(
     if queue.ordering.is_fifo() {
         offer(
             "SequenceNumber",
-            Some(digits.format(SequenceNumber::in_queue(entry.sequence).0)),
+            Some(digits.format(SequenceNumber::in_queue(queue, entry.sequence).0)),
         );
         let own_id = source.map(|_| message_id.to_string());
         offer(

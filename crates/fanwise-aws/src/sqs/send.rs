@@ -140,7 +140,7 @@ impl Aws {
         sent.sequence_number = queue
             .ordering
             .is_fifo()
-            .then_some(SequenceNumber::in_queue(accepted.id.number));
+            .then_some(SequenceNumber::in_queue(queue, accepted.id.number));
     }
 }
 

@@ -1,7 +1,7 @@
 //! Triggers, which post a queue's messages to a handler in batches, as Lambda's event source mappings do.
 //!
 //! A trigger is an ordinary consumer and stores nothing: leases give it its retries, its order and its recovery after
-//! a crash. In a cluster only the leader runs triggers, so that `concurrency` holds for all nodes together.
+//! a crash. In a cluster it runs on the node with its queue's home shard, so that `concurrency` holds for all nodes together.
 
 mod answer;
 mod batch;
@@ -14,6 +14,8 @@ use std::ops::RangeInclusive;
 use std::sync::Arc;
 use std::time::Duration;
 
+use fanwise_engine::Engine;
+use fanwise_engine::cluster::ShardId;
 use parking_lot::Mutex;
 use serde::{Deserialize, Serialize};
 use tokio::sync::watch;
@@ -47,7 +49,7 @@ impl Trigger {
     pub const CONCURRENCIES: RangeInclusive<usize> = 1..=256;
 }
 
-/// A trigger that this node runs. Its counts start at zero when it starts here.
+/// A trigger that a node runs. Its counts start at zero when it starts there.
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct TriggerStatus {
     pub name: String,
@@ -69,7 +71,7 @@ pub struct TriggerStatus {
 #[derive(Default)]
 pub(crate) struct Triggers {
     declared: watch::Sender<Vec<Trigger>>,
-    running: Mutex<BTreeMap<String, Arc<Running>>>,
+    running: Mutex<BTreeMap<ShardId, BTreeMap<String, Arc<Running>>>>,
     /// Each worker holds a receiver, so that a stop can wait until all have ended.
     workers: watch::Sender<()>,
 }
@@ -110,18 +112,28 @@ impl Aws {
         let _ = tokio::time::timeout(STOP_WAIT, self.triggers.workers.closed()).await;
     }
 
-    /// The triggers that this node runs, by name.
+    /// The triggers that this node runs.
     pub fn triggers(&self) -> Vec<TriggerStatus> {
-        let running = self.triggers.running.lock();
-        running
-            .values()
-            .map(|it| it.health.status(&it.trigger))
-            .collect()
+        self.triggers_on(|_| true)
     }
 
-    /// Stops the running triggers that are not `wanted`, and starts those that are missing.
+    pub(crate) fn triggers_on(&self, is_wanted: impl Fn(ShardId) -> bool) -> Vec<TriggerStatus> {
+        let all = self.triggers.running.lock();
+        let wanted = all.iter().filter(|(shard, _)| is_wanted(**shard));
+        let running = wanted.flat_map(|(_, it)| it.values());
+        running.map(|it| it.health.status(&it.trigger)).collect()
+    }
+
+    /// The shard that runs a trigger. That is shard 0 while its queue is missing.
+    pub(crate) fn home_of(&self, trigger: &Trigger) -> ShardId {
+        let queue = self.engine.queue(&trigger.queue);
+        queue.map_or(ShardId::HOME, |it| self.engine.home_of(&it.meta))
+    }
+
+    /// On the handle of a term: stops its running triggers that are not `wanted`, and starts those that are missing.
     fn run_only(&self, wanted: &[Trigger]) {
-        let mut running = self.triggers.running.lock();
+        let mut all = self.triggers.running.lock();
+        let running = all.entry(self.engine.shard()).or_default();
         running.retain(|_, it| {
             let stays = wanted.contains(&it.trigger);
             it.is_stopping.send_replace(!stays);
@@ -145,24 +157,24 @@ impl Aws {
     }
 }
 
-/// Runs the declared triggers whenever this node leads.
-pub(crate) async fn supervise(aws: Aws) {
-    let mut declared = aws.triggers.declared.subscribe();
-    while let Some(engine) = aws.engine.lead().await {
-        let leader = Aws {
-            engine,
-            ..aws.clone()
-        };
-        loop {
-            let wanted = declared.borrow_and_update().clone();
-            leader.run_only(&wanted);
-            tokio::select! {
-                _ = declared.changed() => {}
-                () = aws.engine.draining() => break,
-                () = leader.engine.stopped() => break,
-            }
+/// Runs the declared triggers of this term's shard, until the term ends.
+pub(crate) async fn run_triggers(aws: &Aws, term: &Engine) {
+    let (mut declared, mut changes) = (aws.triggers.declared.subscribe(), term.catalog_changes());
+    let aws = Aws {
+        engine: term.clone(),
+        ..aws.clone()
+    };
+    loop {
+        let mut wanted = declared.borrow_and_update().clone();
+        let has_any = !wanted.is_empty();
+        wanted.retain(|it| aws.home_of(it) == term.shard());
+        aws.run_only(&wanted);
+        tokio::select! {
+            _ = declared.changed() => {}
+            Ok(()) = changes.changed(), if has_any => {}
+            () = term.draining() => break,
+            () = term.stopped() => break,
         }
-        leader.run_only(&[]);
-        leader.engine.stopped().await;
     }
+    aws.run_only(&[]);
 }

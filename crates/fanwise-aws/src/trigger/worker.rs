@@ -66,7 +66,7 @@ pub async fn run(aws: Aws, shared: Arc<Running>, _alive: watch::Receiver<()>) {
             drop(turn);
             std::future::pending().await
         };
-        // After a cluster's leader has changed, the new one repeats the call.
+        // After its shard has changed hands, the new owner repeats the call.
         let settlements = tokio::select! {
             biased;
             () = release_turn => return,

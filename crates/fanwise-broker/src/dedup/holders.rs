@@ -30,6 +30,10 @@ impl HolderSets {
         &self.sets[place as usize].0
     }
 
+    pub fn has(&self, holder: Id) -> bool {
+        self.sets.iter().any(|(set, _)| set.contains(&holder))
+    }
+
     /// Counts `ids` more ids with these holders. There must be at least one of each.
     pub fn retain(&mut self, holders: &[Id], ids: u64) -> u32 {
         self.memory.add(holders[0], DEDUP_ID_BYTES * ids);

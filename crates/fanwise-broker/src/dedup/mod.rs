@@ -123,6 +123,11 @@ impl Dedup {
         &self.holder_sets.memory
     }
 
+    /// Whether a topic or a backlog has an id that is not yet swept.
+    pub fn has_ids_of(&self, holder: Id) -> bool {
+        self.holder_sets.has(holder)
+    }
+
     /// Notes that a topic or a backlog is gone.
     pub fn forget(&mut self, holder: Id) {
         let places = self.ring.start..self.ring.end;

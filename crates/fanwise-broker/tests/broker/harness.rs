@@ -89,6 +89,7 @@ impl Harness {
             details: BTreeMap::new(),
             tags: BTreeMap::new(),
             is_spread: false,
+            home: None,
         }
     }
 

@@ -2,12 +2,12 @@
 
 use std::sync::Arc;
 
-use fanwise_model::{Catalog, Error, Queue, Subscription, Topic};
+use fanwise_model::{Catalog, Error, Id, Queue, Subscription, Topic};
 use tokio::sync::watch;
 
 use crate::router::Router;
 use crate::signals::CatalogSignals;
-use crate::{Edit, Engine, Result};
+use crate::{Edit, Engine, Result, joining};
 
 /// These closures run under a lock: keep them short, and never call the engine from inside.
 impl Engine {
@@ -60,7 +60,21 @@ impl Engine {
         &self,
         decide: impl FnOnce(&mut Edit) -> Result<T, E>,
     ) -> Result<T, E> {
-        self.router.edit(decide).await
+        let shard = self.router.node().map(|_| self.shard);
+        let deciding = self.router.edit(|edit| {
+            edit.shard = shard;
+            decide(edit)
+        });
+        deciding.await
+    }
+
+    /// Call before a queue subscribes to a topic. A cluster then moves it to the topic's home, if it is empty.
+    pub async fn join_topic(&self, queue: &str, topic: Id) -> Result<()> {
+        let Some(found) = self.router.node().and_then(|_| self.queue(queue)) else {
+            return Ok(());
+        };
+        joining::begin(&self.router, queue, topic).await?;
+        joining::at_home(&self.router, found.meta.id, || async { Ok(()) }).await
     }
 
     /// An engine in memory with this one's catalog and no messages, on which to try edits. Stop it when done.

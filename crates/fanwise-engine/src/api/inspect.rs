@@ -6,6 +6,7 @@ use fanwise_broker::ShardId;
 use fanwise_model::{GroupStatus, Id, QueueStats, Time};
 
 use crate::cluster::{NodeId, View};
+use crate::joining::at_home;
 use crate::router::operations::{
     self, AllStats, BlockedGroups, Group, GroupNames, NextPositions, Opened, Peek,
 };
@@ -16,7 +17,8 @@ impl Engine {
     /// A queue's depth and counters.
     pub async fn queue_stats(&self, queue: Id) -> Result<QueueStats> {
         let (mut sum, stats) = (QueueStats::default(), operations::QueueStats(queue));
-        let parts = self.router.call_queue(queue, &stats).await?;
+        let ask = || self.router.call_queue(queue, &stats);
+        let parts = at_home(&self.router, queue, ask).await?;
         parts.into_iter().for_each(|part| sum += part);
         Ok(sum)
     }
@@ -31,6 +33,16 @@ impl Engine {
     pub fn cluster_view(&self) -> Option<(NodeId, Arc<View>)> {
         let membership = &self.router.node()?.membership;
         Some((membership.node_id(), membership.view()))
+    }
+
+    /// Whether this is a node of a cluster.
+    pub fn is_node(&self) -> bool {
+        self.router.node().is_some()
+    }
+
+    /// In a cluster, where the other nodes reach this one.
+    pub fn address(&self) -> Option<&str> {
+        Some(&self.router.node()?.membership.parts().address)
     }
 
     /// As [`Engine::all_stats`], for a whole cluster.

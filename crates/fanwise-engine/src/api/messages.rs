@@ -1,12 +1,16 @@
 //! Publishing, sending, receiving and settling. In a cluster, each batch is split among the shards that it concerns.
 
+use std::time::Duration;
+
 use fanwise_broker::ShardId;
 use fanwise_model::{
-    Accepted, Catalog, Error, Id, Intervention, Message, Queue, Receive, Settled, Settlement,
-    Skipped, Unsettled,
+    Accepted, Catalog, Error, Id, Intervention, Message, Millis, Queue, Receive, Settled,
+    Settlement, Skipped, Unsettled,
 };
 use serde::Deserialize;
+use tokio::time::Instant;
 
+use crate::joining::at_home;
 use crate::router::operations::{Accept, CheckRoom, Intervene, PurgeGroups, Settle, Transact};
 use crate::router::{Router, Split};
 use crate::shard::{Addressee, check_message};
@@ -28,9 +32,11 @@ impl Engine {
     }
 
     async fn accept(&self, to: Addressee, messages: &[Message]) -> Result<Vec<Accepted>> {
-        match &self.router {
-            Router::Single(shard) => shard.accept(to, messages).await,
-            Router::Cluster(_) => Box::pin(self.accept_split(to, messages)).await,
+        let split = || self.accept_split(to, messages);
+        match (&self.router, to) {
+            (Router::Single(shard), _) => shard.accept(to, messages).await,
+            (_, Addressee::Topic(_)) => Box::pin(split()).await,
+            (router, Addressee::Queue(queue)) => Box::pin(at_home(router, queue, split)).await,
         }
     }
 
@@ -78,9 +84,9 @@ impl Engine {
         }
         let needs_home = !(expect.is_empty() && marks.is_empty() && blobs.is_empty());
         let consumed = consume.iter().map(|(_, it)| ShardId::of(it.position));
-        let mut shards = consumed.chain(needs_home.then_some(ShardId::HOME));
-        let shard = shards.next().unwrap_or(ShardId::HOME);
-        if shards.any(|other| other != shard) {
+        let mut shards = consumed.chain(needs_home.then_some(self.shard));
+        let shard = shards.next().unwrap_or(self.shard);
+        if self.router.node().is_some() && shards.any(|other| other != shard) {
             return Err(Error::Invalid(
                 "the receipts and marks of a transaction must lie on one shard".into(),
             ));
@@ -99,7 +105,17 @@ impl Engine {
         let queue = request.queue;
         let deliveries = match &self.router {
             Router::Single(shard) => shard.receive(&request).await?,
-            Router::Cluster(node) => Box::pin(node.receive(request)).await?,
+            Router::Cluster(node) => {
+                let until = Instant::now() + Duration::from_millis(request.wait);
+                let receive = || {
+                    let left = until.saturating_duration_since(Instant::now());
+                    node.receive(Receive {
+                        wait: left.as_micros().div_ceil(1000) as Millis,
+                        ..request.clone()
+                    })
+                };
+                Box::pin(at_home(&self.router, queue, receive)).await?
+            }
         };
         self.taps.record(queue, &deliveries);
         Ok(deliveries)

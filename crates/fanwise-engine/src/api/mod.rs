@@ -1,4 +1,4 @@
-//! The calls that APIs and jobs make. This file has those for starting, stopping and leading.
+//! The calls that APIs and jobs make. This file has those for starting and stopping.
 
 mod account;
 mod catalog;
@@ -7,11 +7,11 @@ mod logs;
 mod messages;
 mod moves;
 mod taps;
+mod terms;
 
 use std::future::pending;
 use std::sync::Arc;
 
-use bytes::Bytes;
 use fanwise_broker::{Secret, ShardId};
 use fanwise_model::Time;
 use fanwise_store::{KeyUse, Keyring, MemoryStore, Store, StoreError};
@@ -19,10 +19,10 @@ use futures_util::future::Either;
 
 pub use self::taps::Tap;
 use self::taps::Taps;
-use crate::cluster::{LeaderService, NodeParts, PeerService};
+pub use self::terms::Service;
+use crate::cluster::{NodeParts, PeerService};
 use crate::lifecycle::Phase;
 use crate::membership::Membership;
-use crate::router::operations::CallLeader;
 use crate::router::{Node, Router};
 use crate::shard::Shard;
 use crate::{Committer, Identity, Limits, Parts, Result, StartError, SystemClock};
@@ -32,13 +32,18 @@ use crate::{Committer, Identity, Limits, Parts, Result, StartError, SystemClock}
 pub struct Engine {
     router: Router,
     taps: Arc<Taps>,
+    /// See [`Engine::shard`].
+    shard: ShardId,
 }
 
 /// Starting and stopping.
 impl Engine {
     fn new(router: Router) -> Self {
-        let taps = Arc::default();
-        Self { router, taps }
+        Self {
+            router,
+            taps: Arc::default(),
+            shard: ShardId::HOME,
+        }
     }
 
     /// Recovers a single server's state, and starts its committer and background tasks. Needs a tokio runtime.
@@ -148,7 +153,7 @@ impl Engine {
         }
     }
 
-    /// Waits until the engine has stopped or failed, or this handle's term as leader has ended.
+    /// Waits until the engine has stopped or failed, or this handle's term has ended.
     pub async fn stopped(&self) {
         let lifecycle = self
             .term()
@@ -183,41 +188,5 @@ impl Engine {
                 Err(_) => pending().await,
             }
         })
-    }
-}
-
-/// The leader is the node with the home shard. A single server always leads.
-impl Engine {
-    /// Waits until this is the one node that runs background work. `None` once it is stopping.
-    ///
-    /// The handle that this gives stops when the lead passes on, before any successor's starts.
-    pub async fn lead(&self) -> Option<Self> {
-        let home = match &self.router {
-            Router::Single(shard) => shard.is_open().then(|| shard.clone())?,
-            Router::Cluster(node) => node.membership.until_home().await?,
-        };
-        Some(Self {
-            router: self.router.for_term(&home),
-            taps: self.taps.clone(),
-        })
-    }
-
-    /// On a leader's handle: has `service` answer every node's [`Engine::call_leader`] while it lives.
-    pub fn serve_as_leader(&self, service: &Arc<dyn LeaderService>) {
-        if let Some(home) = self.term() {
-            home.set_leader_service(service);
-        }
-    }
-
-    /// Has the leader's [`LeaderService`] answer.
-    pub async fn call_leader(&self, request: Bytes) -> Result<Bytes> {
-        self.router.call(ShardId::HOME, &CallLeader(request)).await
-    }
-
-    fn term(&self) -> Option<&Shard> {
-        match &self.router {
-            Router::Single(shard) => Some(shard),
-            Router::Cluster(node) => node.term.as_ref(),
-        }
     }
 }

@@ -2,7 +2,6 @@
 
 use std::collections::BTreeMap;
 
-use fanwise_broker::ShardId;
 use fanwise_model::{Error, Id, MoveRequest, MoveStatus, MoveTask};
 
 use crate::router::operations::{CancelMove, Moves, StartMove};
@@ -21,10 +20,10 @@ impl Engine {
         let (start, router) = (StartMove(request, id, whole), self.router.clone());
         // On a task of its own, so that a client who goes away leaves no shard out.
         let started = tokio::spawn(self.scheduled(async move {
-            // The home shard decides between two that start at once.
-            let first = router.call(ShardId::HOME, &start).await?;
-            let others = &router.shards_of(source, "")?[1..];
-            let rest = router.call_each(others, &start).await?;
+            // The first shard decides between two that start at once.
+            let shards = router.shards_of(source, "")?;
+            let first = router.call(shards[0], &start).await?;
+            let rest = router.call_each(&shards[1..], &start).await?;
             Ok(rest.into_iter().fold(first, join))
         }));
         started.await.unwrap_or(Err(Error::Stopped))

@@ -53,7 +53,7 @@ impl Membership {
         let unwanted = wanted.split_off(room.min(wanted.len()));
         wanted.extend(closed(None).into_iter().take(room - wanted.len()));
 
-        // The highest go first, so the home shard and the jobs on it move least.
+        // The highest go first, so the leader changes least.
         let surplus = open.split_off(quota.min(open.len()));
         // Each on its own, so that one whose store is stuck holds up no other.
         let release = |shard| async move {

@@ -47,6 +47,8 @@ struct Content {
     founded: Founded,
     /// Whether the changes start from an empty catalog rather than from the version before.
     is_summary: bool,
+    /// Release 0.1.0 would overlook resources' homes. Under this name it cannot read the update, and so never acts on it.
+    #[serde(rename = "placed_changes", alias = "changes")]
     changes: Vec<Change>,
 }
 
@@ -68,7 +70,7 @@ impl Content {
     }
 }
 
-/// What a new cluster takes over from a single server's data, which becomes its home shard.
+/// What a new cluster takes over from a single server's data, which becomes its shard 0.
 pub struct Founding {
     /// The store's own, so that its receipts and message ids stay valid.
     pub secret: Secret,
@@ -78,7 +80,10 @@ pub struct Founding {
 
 /// Reads a single server's data, or an empty store, for the cluster that takes it over.
 pub fn founding(store: &dyn Store, now: Time, secret: Secret) -> Result<Founding, StartError> {
-    let (broker, catalog, _) = recover(store, now, secret)?;
+    let (broker, mut catalog, _) = recover(store, now, secret)?;
+    for change in catalog.unplaced() {
+        catalog.apply(change);
+    }
     let replays = catalog
         .subscriptions
         .iter()
@@ -183,7 +188,10 @@ impl Membership {
         }
         // Shards cannot refuse an update, so everything that they rely on is checked here.
         let checked = check_ids(new_last_id)
-            .and_then(|()| place(catalog, &mut edit.changes))
+            .and_then(|()| match edit.sets_placement {
+                true => Ok(()),
+                false => place(catalog, &self.view(), &mut edit.changes),
+            })
             .and_then(|()| check_filters(&edit.changes))
             .and_then(|()| edit.finish());
         let content = |changes| Content {

@@ -26,6 +26,7 @@ use tokio::time::sleep;
 use self::catalog::Replica;
 pub use self::catalog::{Founding, founding};
 pub(crate) use self::peers::{Call, CallError, Owner, decode, encode};
+pub use self::placement::least_loaded;
 pub use self::plan::cut_off;
 use self::shards::Owned;
 pub use self::traits::{

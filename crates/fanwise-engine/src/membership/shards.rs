@@ -43,12 +43,12 @@ impl Membership {
         (shard.is_open() && self.has_lease(&state)).then_some(ShardGuard { shard, _call })
     }
 
-    /// Waits until this node owns the home shard. `None` once it is stopping.
-    pub async fn until_home(&self) -> Option<Shard> {
+    /// Waits until this node owns a shard. `None` once it is stopping.
+    pub async fn until_owned(&self, id: ShardId) -> Option<Shard> {
         let mut changes = self.route_changes();
         while self.is_serving() {
-            if let Some(home) = self.enter(ShardId::HOME) {
-                return Some(home.shard);
+            if let Some(guard) = self.enter(id) {
+                return Some(guard.shard);
             }
             changes.changed().await.ok()?;
         }
@@ -118,8 +118,7 @@ impl Membership {
             secret: node.secret,
             reads_inline: node.scheduler.is_some(),
         };
-        // The home shard holds whatever is not spread, and so gets a larger part of the node's cache.
-        parts.limits.cache_bytes /= if id == ShardId::HOME { 4 } else { 20 };
+        parts.limits.cache_bytes /= ShardId::COUNT as u64;
         if parts.reads_inline {
             return Shard::open(parts, Some(id));
         }

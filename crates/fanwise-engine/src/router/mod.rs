@@ -38,7 +38,7 @@ pub(crate) enum Router {
 pub(crate) struct Node {
     pub membership: Membership,
     polls: Arc<Polls>,
-    /// In a leader's handle, the home shard as it was opened. The handle stops when that shard does.
+    /// In the handle of a term, its shard as it was opened. The handle stops when that shard does.
     pub term: Option<Shard>,
 }
 
@@ -51,7 +51,7 @@ impl Node {
         }
     }
 
-    /// Fails once the node has stopped, or this handle's term as leader has ended.
+    /// Fails once the node has stopped, or this handle's term has ended.
     fn check_running(&self) -> Result<()> {
         let is_over = self.term.as_ref().is_some_and(|home| !home.is_open());
         if is_over || self.membership.lifecycle().is_stopped() {
@@ -162,7 +162,7 @@ impl Router {
         }
     }
 
-    /// A handle that stops with `home`, and so never acts beside a later leader.
+    /// A handle that stops with `home`, and so never acts beside that shard's next owner.
     pub fn for_term(&self, home: &Shard) -> Self {
         let mut router = self.clone();
         if let Self::Cluster(node) = &mut router {
@@ -173,11 +173,14 @@ impl Router {
 
     /// A local shard's background work, until that shard stops.
     pub async fn maintain(&self, shard: &Shard) {
-        let as_leader = async {
-            if shard.id() == ShardId::HOME {
-                let leader = self.for_term(shard);
-                let _ = tokio::join!(biased; shard.trim_logs(), crate::replay::run(&leader, shard));
-            }
+        let term = self.for_term(shard);
+        let as_owner = async {
+            let _ = tokio::join!(
+                biased;
+                shard.trim_logs(),
+                crate::replay::run(&term, shard),
+                crate::joining::run(&term, shard),
+            );
             std::future::pending().await
         };
         tokio::select! {
@@ -186,7 +189,7 @@ impl Router {
             () = self.send_transfers(shard), if self.node().is_some() => {}
             () = shard.store_time() => {}
             _ = shard.compact_blocks() => {}
-            () = as_leader => {}
+            () = as_owner => {}
         }
     }
 }
@@ -225,7 +228,7 @@ impl Router {
             Box::pin(node.membership.wait_for_lease()).await?;
         }
         let may_edit = || {
-            // No epoch fences the catalog, and a leader whose lease is over may have a successor already.
+            // No epoch fences the catalog, and an owner whose lease is over may have a successor already.
             if node.term.is_some() {
                 node.membership.check_lease()?;
             }

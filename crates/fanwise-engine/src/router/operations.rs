@@ -1,7 +1,7 @@
 //! Every operation that the router can take to a shard.
 //!
 //! An entry gives an operation's number on the network, its arguments and result, whether it may be repeated when its
-//! answer was lost, and what the shard does. Nodes of two releases meet in a rolling upgrade, so a new entry takes the
+//! answer was lost, and what the shard does. Nodes of two releases may meet in a rolling upgrade, so a new entry takes the
 //! next number, and no entry changes its number or its types.
 
 use std::borrow::Cow;
@@ -131,8 +131,8 @@ operations! { shard:
         repeat: true, shard.seek_log(*topic, *era, *time, u64::MAX).await?;
     23 TakeTransfers(transfers: Transfers) -> (),
         repeat: true, shard.take_transfers(transfers).await?;
-    24 CallLeader(request: Bytes) -> Bytes,
-        repeat: false, shard.leader_service().ok_or(CallError::NotHere)?.answer(request.clone()).await;
+    24 CallService<'a>(name: &'a str, request: Bytes, is_repeatable: bool) -> Bytes,
+        repeat: *is_repeatable, shard.service(name).ok_or(CallError::NotHere)?(request.clone()).await?;
     /// Waits until what is in the outbox has been taken.
     25 Flush() -> (),
         repeat: true, shard.flush().await?;
@@ -142,4 +142,7 @@ operations! { shard:
         repeat: false, shard.call(|broker, now| broker.intervene(now, *queue, positions, intervention)).await?;
     41 Opened() -> Time,
         repeat: true, shard.opened();
+    /// Whether the queue could move to another shard.
+    42 IsVacant(queue: Id) -> bool,
+        repeat: true, shard.call(|broker, _| Ok(broker.is_vacant(*queue))).await?;
 }

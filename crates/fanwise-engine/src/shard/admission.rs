@@ -267,7 +267,7 @@ impl Shard {
         if self
             .0
             .id
-            .is_none_or(|id| id == ShardId::HOME && !meta.is_spread)
+            .is_none_or(|id| ShardId::holding(meta, "") == Some(id))
         {
             return own;
         }

@@ -3,7 +3,7 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
-use fanwise_broker::{Target, is_log_wanted};
+use fanwise_broker::{ShardId, Target, is_log_wanted};
 use fanwise_filter::{Attribute, Candidate, Filter, FilterError, Scope};
 use fanwise_model::{
     Catalog, Change, Error, FilterSource, Id, Message, ReplayStatus, Subscription, Topic,
@@ -129,6 +129,7 @@ impl Directory {
             }
         }
         for topic in effects.logs {
+            let topic = self.catalog.source_of(topic);
             self.update_fanout(topic, |fanout| self.note_log(fanout));
         }
     }
@@ -169,6 +170,11 @@ impl Directory {
         self.closing.values().any(|it| *it == topic)
     }
 
+    /// Whether a message for this queue must wait until its home is settled.
+    pub fn is_joining(&self, queue: Id) -> bool {
+        self.catalog.joining_queues().any(|it| it.meta.id == queue)
+    }
+
     pub fn filter(&self, subscription: Id) -> Option<&Filter> {
         self.filters.get(&subscription)
     }
@@ -199,17 +205,19 @@ impl Directory {
         }
     }
 
-    /// Every log lies on the home shard.
     fn note_log(&self, fanout: &mut Fanout) {
-        let topic = &fanout.topic.meta;
-        fanout.may_transfer |= topic.is_spread && is_log_wanted(&self.catalog, topic.id);
+        let (catalog, topic) = (&self.catalog, &fanout.topic.meta);
+        let is_apart = |log| ShardId::of_log(catalog, log) != ShardId::holding(topic, "");
+        fanout.may_transfer |=
+            (catalog.with_copies(topic.id)).any(|it| is_log_wanted(catalog, it) && is_apart(it));
     }
 
     pub fn destination(&self, topic: &Topic, subscription: &Subscription) -> Destination {
         let mut is_placed_apart = false;
         let mut target = |key: &str| {
             let queue = self.catalog.queues.get(key)?;
-            is_placed_apart |= queue.meta.is_spread != topic.meta.is_spread;
+            is_placed_apart |=
+                ShardId::holding(&queue.meta, "") != ShardId::holding(&topic.meta, "");
             let (from_fifo, to_fifo) = (topic.ordering.is_fifo(), queue.ordering.is_fifo());
             let is_allowed = self.delivery_rule.is_none_or(|rule| rule(topic, queue));
             (is_allowed && (from_fifo || !to_fifo)).then_some(Target {

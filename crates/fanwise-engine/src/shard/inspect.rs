@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 use bytes::Bytes;
 use fanwise_broker::ShardId;
 use fanwise_broker::layout::Key;
-use fanwise_model::{Id, LogStatus, QueueStats, Time, TopicCounters};
+use fanwise_model::{Catalog, Id, LogStatus, QueueStats, Time, TopicCounters};
 use fanwise_store::Table;
 use serde::{Deserialize, Serialize};
 
@@ -66,17 +66,23 @@ impl Shard {
             topics: topics
                 .map(|id| (id, core.broker.topic_counters(id)))
                 .collect(),
-            // Every shard of a cluster knows of each log, but only the home shard has its messages.
+            // Every shard of a cluster knows of each log, but only one has its messages.
             logs: core
                 .broker
                 .all_logs()
-                .filter(|_| self.id() == ShardId::HOME)
+                .filter(|(topic, _)| self.has_log(&directory.catalog, *topic))
                 .collect(),
             commits: core.commits.clone(),
             long_polls: core.polls.len(),
             index_bytes: core.broker.index_size(),
             transfers: core.broker.transfers_waiting(),
         }
+    }
+
+    /// Whether a topic's log lies here. Shard 0 answers for one that is gone.
+    pub fn has_log(&self, catalog: &Catalog, topic: Id) -> bool {
+        let home = ShardId::of_log(catalog, topic).unwrap_or(ShardId::HOME);
+        self.0.id.is_none_or(|here| here == home)
     }
 
     pub async fn blob(&self, name: &str) -> Result<Option<Bytes>> {

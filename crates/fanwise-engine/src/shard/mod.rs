@@ -28,12 +28,12 @@ use std::sync::atomic::AtomicBool;
 use std::sync::atomic::Ordering::SeqCst;
 use std::sync::{Arc, Weak};
 
-use async_trait::async_trait;
 use bytes::Bytes;
 use fanwise_account::{Account, Reservation, Sizes};
 use fanwise_broker::{Broker, ShardId};
 use fanwise_model::{Error, Id, Time};
 use fanwise_store::{Store, StoreError};
+use futures_util::future::BoxFuture;
 use parking_lot::{Mutex, MutexGuard, RwLock};
 use tokio::sync::{Notify, oneshot, watch};
 
@@ -59,12 +59,8 @@ use crate::lifecycle::{Lifecycle, Phase};
 use crate::signals::CatalogSignals;
 use crate::{Clock, Identity, Result};
 
-/// Answers the requests that only the leading node can. See [`crate::Engine::lead`].
-#[async_trait]
-pub trait LeaderService: Send + Sync + 'static {
-    /// Takes what was given to [`crate::Engine::call_leader`].
-    async fn answer(&self, request: Bytes) -> Bytes;
-}
+/// Answers the requests that only a shard's owner can. See [`crate::Engine::serve`].
+pub(crate) type Answerer = dyn Fn(Bytes) -> BoxFuture<'static, Result<Bytes>> + Send + Sync;
 
 /// Whether a topic may put messages in a queue. It is asked again when either changes, and a queue that it refuses
 /// counts as missing.
@@ -117,7 +113,7 @@ struct Shared {
     committed: watch::Sender<()>,
     /// For each other shard, the last batch from this one's outbox that it is known to have taken.
     transferred: watch::Sender<[u64; ShardId::COUNT]>,
-    leader_service: Mutex<Option<Weak<dyn LeaderService>>>,
+    services: Mutex<BTreeMap<&'static str, Weak<Answerer>>>,
     /// Set if it failed over what is stored, which opening it again would not cure.
     is_damaged: AtomicBool,
     lifecycle: Lifecycle,
@@ -213,7 +209,7 @@ impl Shard {
         &self.0.identity
     }
 
-    /// A single server's shard counts as the home shard.
+    /// A single server's shard counts as shard 0.
     pub fn id(&self) -> ShardId {
         self.0.id.unwrap_or(ShardId::HOME)
     }
@@ -236,12 +232,12 @@ impl Shard {
         self.0.committed.subscribe()
     }
 
-    pub fn leader_service(&self) -> Option<Arc<dyn LeaderService>> {
-        self.0.leader_service.lock().as_ref()?.upgrade()
+    pub fn service(&self, name: &str) -> Option<Arc<Answerer>> {
+        self.0.services.lock().get(name)?.upgrade()
     }
 
-    pub fn set_leader_service(&self, service: &Arc<dyn LeaderService>) {
-        *self.0.leader_service.lock() = Some(Arc::downgrade(service));
+    pub fn set_service(&self, name: &'static str, service: &Arc<Answerer>) {
+        self.0.services.lock().insert(name, Arc::downgrade(service));
     }
 
     /// Takes a step toward a clean stop.

@@ -90,7 +90,7 @@ impl Shard {
             catalog_signals: <_>::default(),
             committed: <_>::default(),
             transferred: <_>::default(),
-            leader_service: <_>::default(),
+            services: <_>::default(),
             is_damaged: <_>::default(),
             lifecycle: <_>::default(),
         }));

@@ -1,5 +1,6 @@
 //! Accepting messages, alone or in a transaction. Each call is all or nothing.
 
+use std::collections::BTreeSet;
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -21,7 +22,7 @@ use super::directory::Directory;
 use super::fanout::Fanout;
 use crate::Result;
 
-/// How long a publish waits for a replay's last slice. It outlasts a cluster's failover.
+/// How long a call waits for a replay's last slice, or for a queue that is joining its topic. It outlasts a cluster's failover.
 const HOLD_MAX: Duration = Duration::from_secs(12);
 
 /// What messages are given to.
@@ -65,7 +66,7 @@ pub struct Transaction {
     pub publish: Vec<(Id, Vec<Message>)>,
     /// Messages for queues.
     pub send: Vec<(Id, Vec<Message>)>,
-    /// For dead letters, whose commit is on the leader's own shard. One that consumes messages ignores them anyway.
+    /// For dead letters, whose commit is on the job's own shard. One that consumes messages ignores them anyway.
     #[serde(skip)]
     pub ignores_quotas: bool,
 }
@@ -78,6 +79,7 @@ impl Shard {
             Addressee::Queue(queue) => {
                 let sent = {
                     let directory = self.0.directory.read();
+                    self.check_takes_sends(&directory, queue)?;
                     let messages = self.prepare_send(&directory, queue, messages)?;
                     self.apply(|broker, now| {
                         self.admit(
@@ -93,10 +95,21 @@ impl Shard {
         }
     }
 
+    /// Fails as for a deleted queue if this one is moving or has moved, so that its caller looks for it again.
+    fn check_takes_sends(&self, directory: &Directory, queue: Id) -> Result<()> {
+        let Some(here) = self.0.id else {
+            return Ok(());
+        };
+        let found = directory.catalog.queues.by_id(queue).filter(|it| {
+            it.joining.is_none() && ShardId::holding(&it.meta, "").is_none_or(|it| it == here)
+        });
+        found.map(drop).ok_or(Error::NoSuchQueue)
+    }
+
     async fn publish(&self, topic: Id, messages: &[Message]) -> Result<Vec<Accepted>> {
-        let mut transferring = None;
-        let topics = [topic];
-        let published = self.when_not_held(&topics, |directory| {
+        let mut reached = BTreeSet::new();
+        let is_held = |directory: &Directory| directory.is_held(topic);
+        let published = self.when_not_held(is_held, |directory| {
             let (fanout, messages) = self.prepare_publish(directory, topic, messages)?;
             let published = self.apply(|broker, now| {
                 let batches = [(Some(&fanout.topic.meta), &messages[..])];
@@ -105,19 +118,17 @@ impl Shard {
                     ..Intake::new(&batches)
                 };
                 self.admit(&directory.catalog, broker, intake)?;
+                if fanout.may_transfer {
+                    reached = broker.shards_reached(topic, &messages);
+                }
                 Ok(broker.publish(now, &fanout.topic, &messages))
             });
-            transferring = fanout.may_transfer.then(|| fanout.topic.clone());
             Ok(published)
         });
         let accepted = published.await?;
         // So that nothing which the client does next can overtake these messages.
-        if let Some(topic) = transferring {
-            let across = |it: &Message| {
-                ShardId::across(&topic.meta, it.group.as_deref().unwrap_or_default())
-            };
-            Box::pin(self.transfers_taken(|to| messages.iter().any(|it| across(it) == Some(to))))
-                .await?;
+        if !reached.is_empty() {
+            Box::pin(self.transfers_taken(|to| reached.contains(&to))).await?;
         }
         Ok(accepted)
     }
@@ -153,12 +164,11 @@ impl Shard {
         let marks = transaction.marks.iter().map(|(name, _)| name);
         let mut names = marks.chain(transaction.blobs.iter().map(|(name, _)| name));
         names.try_for_each(|name| check_name(name))?;
-        let topics: Vec<Id> = transaction
-            .publish
-            .iter()
-            .map(|(topic, _)| *topic)
-            .collect();
-        self.when_not_held(&topics, |directory| {
+        let is_held = |directory: &Directory| {
+            (transaction.publish.iter()).any(|(topic, _)| directory.is_held(*topic))
+                || (transaction.send.iter()).any(|(queue, _)| directory.is_joining(*queue))
+        };
+        self.when_not_held(is_held, |directory| {
             let published = transaction
                 .publish
                 .iter()
@@ -195,7 +205,7 @@ impl Shard {
             }))
         })
         .await?;
-        if self.0.id.is_some() && !(topics.is_empty() && transaction.send.is_empty()) {
+        if self.0.id.is_some() && !(transaction.publish.is_empty() && transaction.send.is_empty()) {
             // This only sets the caller's pace: the messages are safe either way.
             let _ = self.transfers_taken(|_| true).await;
         }
@@ -204,16 +214,16 @@ impl Shard {
 
     /// Runs `act` under the catalog's lock, so that no edit comes between filtering and fan-out.
     ///
-    /// It first waits while one of the topics is held by a replay that is about to go live.
+    /// It first waits while a replay that is about to go live holds a topic, or a queue is joining its topic.
     async fn when_not_held<T>(
         &self,
-        topics: &[Id],
+        is_held: impl Fn(&Directory) -> bool,
         act: impl FnOnce(&Directory) -> Result<Unsynced<T>>,
     ) -> Result<T> {
         let unsynced = loop {
             let mut changes = {
                 let directory = self.0.directory.read();
-                if !topics.iter().any(|topic| directory.is_held(*topic)) {
+                if !is_held(&directory) {
                     break act(&directory)?;
                 }
                 self.catalog_changes()
@@ -223,7 +233,7 @@ impl Shard {
                 () = self.0.lifecycle.stopped() => return Err(Error::Stopped),
                 _ = changes.changed() => {}
                 () = tokio::time::sleep(HOLD_MAX) => {
-                    return Err(Error::Overloaded("the topic is waiting for a replay to catch up".into()));
+                    return Err(Error::Overloaded("the topic or queue is waiting for a replay to catch up, or for a move".into()));
                 }
             }
         };

@@ -10,9 +10,15 @@ use super::{Logged, Shard};
 use crate::Result;
 
 impl Shard {
-    /// The subscriptions whose replay is not over.
+    /// The subscriptions whose replay of a log on this shard is not over.
     pub fn replaying(&self) -> Vec<Id> {
-        self.0.directory.read().replaying.iter().copied().collect()
+        let Directory {
+            catalog, replaying, ..
+        } = &*self.0.directory.read();
+        let is_here = |id: &Id| {
+            (catalog.subscriptions.by_id(*id)).is_some_and(|it| self.has_log(catalog, it.topic))
+        };
+        replaying.iter().copied().filter(is_here).collect()
     }
 
     /// Delivers messages and sets a mark, in one commit. Fails if the subscription has changed.

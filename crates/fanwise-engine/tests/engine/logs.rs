@@ -31,11 +31,7 @@ async fn topic_with_reader(engine: &Engine) -> Id {
     let topic = topic(engine, "t", FIFO, |_| ()).await;
     change(
         engine,
-        Change::PutReader(Reader {
-            key: "job".into(),
-            topic,
-            keep: 0,
-        }),
+        Change::PutReader(Reader::new("job".into(), topic, 0)),
     )
     .await;
     topic

@@ -127,11 +127,7 @@ async fn an_edit_works_out_only_the_routes_that_it_concerns() {
     assert_eq!(routes_worked_out("subscribed").await, 1);
     let settings = (*engine.queue("new").unwrap()).clone();
     change(&engine, Change::PutQueue(settings)).await;
-    let reader = Reader {
-        key: "r".into(),
-        topic,
-        keep: 0,
-    };
+    let reader = Reader::new("r".into(), topic, 0);
     change(&engine, Change::PutReader(reader)).await;
     assert_eq!(routes_worked_out("changed").await, 1);
     change(&engine, Change::DeleteSubscription(subscription)).await;

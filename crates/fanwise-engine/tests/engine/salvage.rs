@@ -51,11 +51,7 @@ async fn sample() -> Vec<Record> {
     subscribe(&engine, topic, "b", |_| ()).await;
     change(
         &engine,
-        Change::PutReader(Reader {
-            key: "r".into(),
-            topic,
-            keep: 0,
-        }),
+        Change::PutReader(Reader::new("r".into(), topic, 0)),
     )
     .await;
     for number in 0..6 {

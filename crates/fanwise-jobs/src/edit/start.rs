@@ -12,7 +12,7 @@ use crate::time::{millis, rfc3339, show, timestamp};
 use crate::{Error, Result};
 
 /// The timestamp of a started job's first row.
-#[derive(Clone, Copy, Debug, Default, PartialEq)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, serde::Serialize, serde::Deserialize)]
 pub enum Start {
     /// Where it stopped, or at first from when it was applied. No row is lost or written twice.
     #[default]

@@ -1,14 +1,14 @@
-//! How a job in a cluster proves to its outputs that its node still leads.
+//! How a job in a cluster proves to its outputs that its node still owns its shard.
 
 use async_trait::async_trait;
 use fanwise_engine::Engine;
 use fanwise_outputs::{Error, Fence};
 
-/// Holds a leader's handle.
-pub(crate) struct LeaderFence(pub Engine);
+/// Holds the handle of a term.
+pub(crate) struct TermFence(pub Engine);
 
 #[async_trait]
-impl Fence for LeaderFence {
+impl Fence for TermFence {
     /// By a commit, which the database refuses once a successor has opened the shard. No clock is trusted.
     async fn confirm(&self) -> Result<(), Error> {
         let committed = self.0.frontier(&[]).await;

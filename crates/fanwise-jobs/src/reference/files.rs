@@ -61,6 +61,7 @@ pub(crate) async fn upload(
     };
     let publish = vec![(topic, vec![message])];
     Ok(engine
+        .beside_log(topic)
         .transact(Transaction {
             publish,
             ..<_>::default()

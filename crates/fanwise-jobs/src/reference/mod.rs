@@ -86,11 +86,7 @@ impl QueryLogs {
 /// Makes a hidden topic whose log is kept from its reader's position on. The reader has the topic's key.
 fn kept_log(edit: &mut Edit, key: String, job: &str) -> Id {
     let topic = hidden_log(edit, key.clone(), job);
-    edit.push(Change::PutReader(Reader {
-        key,
-        topic,
-        keep: 0,
-    }));
+    edit.push(Change::PutReader(Reader::new(key, topic, 0)));
     topic
 }
 

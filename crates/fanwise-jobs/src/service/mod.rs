@@ -1,5 +1,7 @@
 //! The operations on a server's jobs. The admin API, the console and the configuration file all call these.
 
+mod cluster;
+mod command;
 mod kafka;
 mod reload;
 mod supervise;
@@ -10,8 +12,9 @@ mod upgrade;
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
+use fanwise_engine::cluster::ShardId;
 use fanwise_engine::{Engine, Logged};
-use fanwise_model::{Api, Change, Id};
+use fanwise_model::{Api, Catalog, Change, Id};
 use fanwise_outputs::Access;
 use futures_util::future::join_all;
 use parking_lot::{Mutex, RwLock};
@@ -22,12 +25,13 @@ use tokio_util::sync::CancellationToken;
 use tokio_util::task::AbortOnDropHandle;
 use tracing::info;
 
+use self::cluster::Terms;
+use self::command::Command;
 use crate::definition::{Definition, Resolved};
 use crate::edit::{delete_unused, start_from};
 use crate::input::kafka::deleting_logs;
 use crate::input::{binding, move_messages};
 use crate::job::{Context, Job};
-use crate::output::LeaderFence;
 use crate::run::{STOP, blocking};
 use crate::store::{Binding, Keys, RECORDS, Record, Revision, Skips, StoredRevision};
 use crate::{Connector, Error, ErrorReport, FilePart, Result, Source, Start, Status, reference};
@@ -92,10 +96,15 @@ pub struct Force {
     pub force: bool,
 }
 
-/// The jobs of one server. Clones share them.
+/// The jobs of a single server, or of a whole cluster as seen from one node. Clones share them.
 #[derive(Clone)]
-pub struct Jobs(Arc<Shared>);
+pub struct Jobs {
+    /// A single server's jobs. In a cluster it has none, and only checks definitions and tries queries.
+    shared: Arc<Shared>,
+    terms: Terms,
+}
 
+/// Runs the jobs of one shard.
 struct Shared {
     context: Arc<Context>,
     runtime: Handle,
@@ -153,98 +162,60 @@ pub async fn fail_started(engine: &Engine, reason: &str) -> Result<Vec<String>> 
 }
 
 impl Jobs {
-    /// Knows and runs no job, for a node of a cluster that does not lead.
+    /// Runs no job, and serves to check definitions.
     pub fn none(engine: Engine, options: Options) -> Self {
-        let fence = Arc::new(LeaderFence(engine.clone()));
-        let context = Arc::new(Context {
-            access: Arc::new(options.access.fenced_by(fence)),
+        let context = Context {
+            access: Arc::new(options.access),
             engine,
             queue_arn_prefix: options.queue_arn_prefix,
-            connector: options.connector,
+            connector: Arc::new(options.connector),
             state_bytes_max: options.state_bytes_max,
             log_bytes_max: options.log_bytes_max,
             is_paused: options.is_paused,
             recent_writes: <_>::default(),
             stale: <_>::default(),
-        });
-        Self(Arc::new(Shared {
-            context,
-            runtime: options.runtime,
-            jobs: <_>::default(),
-            tasks: <_>::default(),
-            reloader: <_>::default(),
-        }))
+        };
+        Self {
+            shared: Shared::new(context, options.runtime),
+            terms: Terms::default(),
+        }
     }
 
     /// Loads the stored jobs, and resumes those that were started.
+    ///
+    /// A node of a cluster does so in the background, for each shard as it gets it.
     pub async fn open(engine: Engine, options: Options) -> Result<Self> {
-        let Self(shared) = Self::none(engine.clone(), options);
-        for record in engine.catalog(Record::all).await?? {
-            let revision = Revision::load(&engine, Keys(record.id), record.revision);
-            let job = Arc::new(Job::new(shared.context.clone(), record, revision));
-            upgrade::upgrade(&job).await?;
-            job.report_stored().await?;
-            let mut tasks = shared.lock_for(&job.name).await?;
-            shared.launch(&job, &mut tasks);
-            shared.jobs.write().insert(job.name.clone(), job);
+        let jobs = Self::none(engine.clone(), options);
+        match engine.is_node() {
+            true => drop(tokio::spawn(engine.scheduled(jobs.clone().run_terms()))),
+            false => jobs.shared.load().await?,
         }
-        reference::delete_abandoned(&engine).await?;
-        shared.start_reloader();
-        Ok(Self(shared))
+        Ok(jobs)
     }
 
-    /// Checkpoints the running jobs and ends their tasks. They resume when the server next starts.
+    /// Checkpoints the jobs that run in this process, and ends their tasks. They resume when their shard is next opened.
     pub async fn close(&self) {
-        self.0.reloader.lock().take();
-        let all: Vec<_> = self.0.tasks.lock().values().cloned().collect();
-        let halts = all.into_iter().map(|tasks| async move {
-            let mut tasks = tasks.lock().await;
-            std::mem::take(&mut *tasks).halt().await;
-        });
-        join_all(halts).await;
+        join_all(self.here().iter().map(|it| it.close())).await;
     }
 
-    /// Has each job checkpoint, close its connections and open them again, so that they meet the allow lists as they are now.
+    /// Has each job in this process checkpoint, close its connections and open them again, so that they meet the allow
+    /// lists as they are now.
     pub async fn reconnect(&self) -> Result<()> {
-        self.detached(|shared| async move {
-            let (shared, all) = (&shared, shared.tasks.lock().clone());
-            let restarts = all.into_iter().map(|(name, tasks)| async move {
-                let mut tasks = tasks.lock().await;
-                if let Ok(job) = shared.find(&name) {
-                    tasks.halt().await;
-                    // A Kafka input without its feed gets a new mover.
-                    job.feeds.lock().clear();
-                    shared.launch(&job, &mut tasks);
-                }
-            });
-            join_all(restarts).await;
-            Ok(())
-        })
-        .await
-    }
-
-    /// Runs an operation on the jobs' threads, and to its end even if the caller goes away.
-    async fn detached<T: Send + 'static, F>(
-        &self,
-        operation: impl FnOnce(Arc<Shared>) -> F,
-    ) -> Result<T>
-    where
-        F: Future<Output = Result<T>> + Send + 'static,
-    {
-        self.0
-            .spawn(operation(self.0.clone()))
-            .await
-            .unwrap_or(Err(fanwise_model::Error::Stopped.into()))
+        let shards = self.here();
+        let reconnect = |it: Arc<Shared>| async move { it.reconnect().await };
+        let each = shards.iter().map(|it| it.detached(reconnect));
+        join_all(each).await.into_iter().collect()
     }
 
     /// Checks all that [`Jobs::apply`] would, and gives the job's name.
     pub async fn check(&self, source: Source) -> Result<String> {
-        self.detached(|shared| async move {
-            let definition = shared.compile(&source)?;
-            reference::check_files(&shared.context, &definition).await?;
-            shared.resolve(&definition).map(|_| definition.name)
-        })
-        .await
+        self.shared
+            .detached(|shared| async move {
+                let definition = shared.compile(&source)?;
+                reference::check_files(&shared.context, &definition).await?;
+                shared.resolve(&definition).map(|_| definition.name)
+            })
+            .await
     }
 
     /// Checks a job against a [scratch copy](Engine::scratch_copy) and binds its inputs there.
@@ -255,10 +226,9 @@ impl Jobs {
         scratch: &Engine,
         source: &Source,
     ) -> Result<(String, Vec<String>)> {
-        let definition = self.0.compile(source)?;
+        let definition = self.shared.compile(source)?;
         let binding = scratch.edit(|edit| {
-            let records = Record::all(edit.catalog())?;
-            let id = match records.iter().find(|it| it.name == definition.name) {
+            let id = match Record::find(edit.catalog(), &definition.name)? {
                 Some(record) => record.id,
                 None => edit.new_meta(Api::Jobs, String::new(), String::new()).id,
             };
@@ -279,60 +249,157 @@ impl Jobs {
 
     /// As [`Jobs::apply`], which refuses an edit that drops a queue whose messages the job has not read.
     pub async fn apply_with(&self, source: Source, force: Force) -> Result<Applied> {
-        let applied = self
-            .detached(|shared| async move { shared.apply(source, force).await })
-            .await?;
-        if let Ok(job) = self.0.find(&applied.job.name) {
-            kafka::await_latest(&job).await;
+        match self.shared.context.engine.is_node() {
+            true => self.apply_in_cluster(source, force).await,
+            false => (self.ask(ShardId::HOME, Command::Apply(source, force))).await,
         }
-        Ok(applied)
     }
 
     /// Stores a part of a large reference file, for a definition that is about to be applied.
     pub async fn upload(&self, name: &str, part: FilePart) -> Result<()> {
-        let name = name.to_owned();
-        self.detached(|shared| async move {
-            let _alone = shared.lock_for(&name).await?;
-            reference::upload(&shared.context.engine, &name, part).await
-        })
-        .await
+        self.ask_about(name, |it| Command::Upload(it, part)).await
     }
 
     pub async fn start(&self, name: &str, start: Start) -> Result<Status> {
-        let name = name.to_owned();
-        self.detached(|shared| async move { shared.start(&name, start).await })
-            .await
+        self.ask_about(name, |it| Command::Start(it, start)).await
     }
 
     /// Sends the event that failed the job to its dead-letter queue, and starts the job.
     pub async fn skip(&self, name: &str) -> Result<Status> {
-        let name = name.to_owned();
-        self.detached(|shared| async move { shared.skip(&name).await })
-            .await
+        self.ask_about(name, Command::Skip).await
     }
 
     /// Closes no window. The inputs go on collecting.
     pub async fn stop(&self, name: &str) -> Result<Status> {
-        let name = name.to_owned();
-        self.detached(|shared| async move { shared.stop(&name).await })
-            .await
+        self.ask_about(name, Command::Stop).await
     }
 
     /// Deletes the job and its collected input. Its tables and its dead-letter queue stay.
     pub async fn delete(&self, name: &str, force: Force) -> Result<()> {
-        let name = name.to_owned();
-        self.detached(|shared| async move { shared.delete(&name, force).await })
-            .await
+        self.ask_about(name, |it| Command::Delete(it, force)).await
     }
 
     pub async fn status(&self, name: &str) -> Result<Status> {
-        self.0.find(name)?.status().await
+        self.ask_about(name, Command::Status).await
     }
 
     /// In the order of their names.
     pub async fn list(&self) -> Result<Vec<Status>> {
+        let shards = self.jobs_by_shard()?.into_keys();
+        by_name(join_all(shards.map(|it| self.ask(it, Command::List))).await)
+    }
+
+    /// Those of [`Jobs::list`] that run in this process.
+    pub async fn list_here(&self) -> Result<Vec<Status>> {
+        by_name(join_all(self.here().iter().map(|it| it.list())).await)
+    }
+
+    pub fn query(&self, name: &str) -> Result<String> {
+        Ok(self.stored(name)?.revision()?.definition.query.clone())
+    }
+
+    /// Prepares to try a query with the job's inputs, reference data and time policy.
+    pub async fn trial(&self, name: &str, query: &str) -> Result<Trial> {
+        let job = self.stored(name)?;
+        let trial = Trial::like(query, Some(job.revision()?))?;
+        self.shared
+            .detached(|_| async move { trial.with_tables_of(&job).await })
+            .await
+    }
+
+    /// If the job has failed on an event: the topic whose log holds it, and its message's offset there.
+    pub fn failed_at(&self, name: &str) -> Option<(Id, u64)> {
+        let (event, _) = self.shared.record(name).ok()?.bad_event?;
+        Some((event.topic, event.position.offset))
+    }
+
+    /// Runs a trial on each input's messages, in the order of [`Trial::inputs`]. Dropping the future ends it.
+    pub async fn run_trial(&self, trial: Trial, samples: Vec<Vec<Logged>>) -> Result<TrialReport> {
+        let (stop, context) = (CancellationToken::new(), self.shared.context.clone());
+        let _ends_scripts = stop.clone().drop_guard();
+        let running = STOP.scope(stop, async move { trial.run(&context, samples).await });
+        let outcome = AbortOnDropHandle::new(self.shared.spawn(running)).await;
+        outcome.unwrap_or(Err(fanwise_model::Error::Stopped.into()))
+    }
+
+    /// The definition as last applied. It holds no secret.
+    pub fn source(&self, name: &str) -> Result<Source> {
+        let Record { id, revision, .. } = self.shared.record(name)?;
+        let stored = Keys(id).load_revision(&self.shared.context.engine, revision);
+        Ok(stored?.source)
+    }
+}
+
+fn by_name(lists: Vec<Result<Vec<Status>>>) -> Result<Vec<Status>> {
+    let mut all = Vec::new();
+    for list in lists {
+        all.extend(list?);
+    }
+    all.sort_by(|one, other| one.name.cmp(&other.name));
+    Ok(all)
+}
+
+impl Shared {
+    fn new(context: Context, runtime: Handle) -> Arc<Self> {
+        Arc::new(Self {
+            context: Arc::new(context),
+            runtime,
+            jobs: <_>::default(),
+            tasks: <_>::default(),
+            reloader: <_>::default(),
+        })
+    }
+
+    async fn load(self: &Arc<Self>) -> Result<()> {
+        let engine = &self.context.engine;
+        let own = |catalog: &Catalog| {
+            let mut records = Record::all(catalog)?;
+            records.retain(|it| self.context.has(catalog, it));
+            Ok::<_, Error>(records)
+        };
+        for record in engine.catalog(own).await?? {
+            let job = Job::load(self.context.clone(), record);
+            upgrade::upgrade(&job).await?;
+            job.report_stored().await?;
+            let mut tasks = self.lock_for(&job.name).await?;
+            self.launch(&job, &mut tasks);
+            self.jobs.write().insert(job.name.clone(), job);
+        }
+        if engine.shard() == ShardId::HOME {
+            reference::delete_abandoned(engine).await?;
+        }
+        self.start_reloader();
+        Ok(())
+    }
+
+    async fn close(&self) {
+        self.reloader.lock().take();
+        let all: Vec<_> = self.tasks.lock().values().cloned().collect();
+        let halts = all.into_iter().map(|tasks| async move {
+            let mut tasks = tasks.lock().await;
+            std::mem::take(&mut *tasks).halt().await;
+        });
+        join_all(halts).await;
+    }
+
+    async fn reconnect(&self) -> Result<()> {
+        let all = self.tasks.lock().clone();
+        let restarts = all.into_iter().map(|(name, tasks)| async move {
+            let mut tasks = tasks.lock().await;
+            if let Ok(job) = self.find(&name) {
+                tasks.halt().await;
+                // A Kafka input without its feed gets a new mover.
+                job.feeds.lock().clear();
+                self.launch(&job, &mut tasks);
+            }
+        });
+        join_all(restarts).await;
+        Ok(())
+    }
+
+    async fn list(&self) -> Result<Vec<Status>> {
         let (jobs, mut all): (Vec<_>, _) =
-            (self.0.jobs.read().values().cloned().collect(), Vec::new());
+            (self.jobs.read().values().cloned().collect(), Vec::new());
         for job in jobs {
             match job.status().await {
                 // It is being deleted.
@@ -343,42 +410,24 @@ impl Jobs {
         Ok(all)
     }
 
-    pub fn query(&self, name: &str) -> Result<String> {
-        Ok(self.0.find(name)?.revision()?.definition.query.clone())
-    }
-
-    /// Prepares to try a query with the job's inputs, reference data and time policy.
-    pub async fn trial(&self, name: &str, query: &str) -> Result<Trial> {
-        let job = self.0.find(name)?;
-        let trial = Trial::like(query, Some(job.revision()?))?;
-        self.detached(|_| async move { trial.with_tables_of(&job).await })
-            .await
-    }
-
-    /// If the job has failed on an event: the topic whose log holds it, and its message's offset there.
-    pub fn failed_at(&self, name: &str) -> Option<(Id, u64)> {
-        let (event, _) = self.0.find(name).ok()?.record().bad_event?;
-        Some((event.topic, event.position.offset))
-    }
-
-    /// Runs a trial on each input's messages, in the order of [`Trial::inputs`]. Dropping the future ends it.
-    pub async fn run_trial(&self, trial: Trial, samples: Vec<Vec<Logged>>) -> Result<TrialReport> {
-        let (stop, context) = (CancellationToken::new(), self.0.context.clone());
-        let _ends_scripts = stop.clone().drop_guard();
-        let running = STOP.scope(stop, async move { trial.run(&context, samples).await });
-        let outcome = AbortOnDropHandle::new(self.0.spawn(running)).await;
+    /// Runs an operation on the jobs' threads, and to its end even if the caller goes away.
+    async fn detached<T: Send + 'static, F>(
+        self: &Arc<Self>,
+        operation: impl FnOnce(Arc<Self>) -> F,
+    ) -> Result<T>
+    where
+        F: Future<Output = Result<T>> + Send + 'static,
+    {
+        let outcome = self.spawn(operation(self.clone())).await;
         outcome.unwrap_or(Err(fanwise_model::Error::Stopped.into()))
     }
 
-    /// The definition as last applied. It holds no secret.
-    pub fn source(&self, name: &str) -> Result<Source> {
-        let job = self.0.find(name)?;
-        let stored = job.keys.load_revision(job.engine(), job.record().revision);
-        Ok(stored?.source)
+    /// The record of a job on any shard.
+    fn record(&self, name: &str) -> Result<Record> {
+        let found = self.context.engine.lookup(|it| Record::find(it, name))?;
+        found.ok_or_else(|| Error::NoSuchJob(name.into()))
     }
-}
 
-impl Shared {
     fn spawn<T: Send + 'static>(
         &self,
         task: impl Future<Output = T> + Send + 'static,
@@ -428,7 +477,7 @@ impl Shared {
     }
 
     fn resolve(&self, definition: &Definition) -> Result<Vec<Option<Resolved>>> {
-        let keys = self.find(&definition.name).ok().map(|it| it.keys);
+        let keys = self.record(&definition.name).ok().map(|it| Keys(it.id));
         Ok((self.context.engine).lookup(|catalog| binding::resolve(catalog, definition, keys))?)
     }
 
@@ -494,6 +543,13 @@ impl Shared {
                     modified: now,
                     ..old
                 },
+                // Another shard has made it meanwhile, or this one's former owner.
+                None if Record::find(edit.catalog(), &name)?.is_some() => {
+                    self.context
+                        .stale
+                        .send_if_modified(|it| it.insert(name.clone()));
+                    return Err(fanwise_model::Error::Conflict.into());
+                }
                 None => Record {
                     id: edit.new_meta(Api::Jobs, String::new(), String::new()).id,
                     name: name.clone(),
@@ -606,7 +662,8 @@ fn is_current(job: &Job, source: &Source, resolved: &[Option<Resolved>]) -> Resu
     let stored = (job.keys).load_revision(job.engine(), job.record().revision)?;
     let is_same = |(binding, found): (&Binding, &Option<Resolved>)| {
         let meta = found.as_ref().map(Resolved::meta);
-        meta.is_none_or(|it| binding.topic == it.id || binding.queue.as_ref() == Some(&it.key))
+        let source = job.engine().lookup(|it| it.source_of(binding.topic));
+        meta.is_none_or(|it| source == it.id || binding.queue.as_ref() == Some(&it.key))
     };
     Ok(stored.source == *source && stored.inputs.iter().zip(resolved).all(is_same))
 }

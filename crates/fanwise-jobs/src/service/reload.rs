@@ -63,9 +63,13 @@ impl Shared {
         let (engine, known) = (&self.context.engine, self.find(name).ok());
         tasks.halt().await;
         // An edit, unlike a read, waits for a commit that is still under way.
-        let records = engine.edit(|edit| Record::all(edit.catalog())).await?;
+        let record = engine.edit(|edit| {
+            let found = Record::find(edit.catalog(), name)?;
+            Ok::<_, Error>(found.filter(|it| self.context.has(edit.catalog(), it)))
+        });
+        let record = record.await?;
         let mark_fresh = || self.context.stale.send_if_modified(|it| it.remove(name));
-        let Some(record) = records.into_iter().find(|it| it.name == name) else {
+        let Some(record) = record else {
             *tasks = Tasks::default();
             self.jobs.write().remove(name);
             mark_fresh();

@@ -7,7 +7,7 @@ impl Jobs {
     /// Refuses as [`Jobs::apply`] would refuse an edit after which the job reads only these queues.
     pub async fn check_nothing_is_lost(&self, name: &str, queues: &[String]) -> Result<()> {
         let kept = Vec::from_iter(queues.iter().map(String::as_str));
-        match self.0.find(name) {
+        match self.stored(name) {
             Ok(job) => refuse_unread(&job, &kept, "apply FILE").await,
             Err(_) => Ok(()),
         }

@@ -1,4 +1,5 @@
 //! What the engine stores for a job. Notes, blobs, readers and marks (named counters) are the engine's kinds of record.
+//! In a cluster its blobs, marks and input logs lie on one shard, whose owner runs it.
 //!
 //! | Kind | Key | Holds |
 //! |---|---|---|
@@ -9,6 +10,7 @@
 //! | blob | `jobs/ID/state-parts`, `jobs/ID/part/HASH` | Otherwise the list of its parts, and each part: see [`StoredState`] |
 //! | blob | `jobs/ID/loose-parts` | The list of parts that are written for a checkpoint that is not stored yet |
 //! | reader | `jobs/ID/reader/TOPIC` | Keeps the log from where the next run would start to read, and at least what this run needs |
+//! | topic | `jobs/ID/topic/TOPIC` | A copy of the log of an input that lives on another shard |
 //! | topic | `jobs/ID/queue/KEY` | The log of a queue input |
 //! | topic | `jobs/ID/kafka/TOPIC/INPUT` | The log of a Kafka input |
 //! | blob, marks | `jobs/kafka/LOG/position`, `…/commits`, `…/clock` | How far that log has read Kafka |
@@ -33,6 +35,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use bytes::Bytes;
+use fanwise_engine::cluster::ShardId;
 use fanwise_engine::{Edit, Engine, Transaction};
 use fanwise_model::{Catalog, Change, Id, Note, Reader, Time};
 use fanwise_outputs::Progress;
@@ -241,6 +244,18 @@ impl Record {
             .collect()
     }
 
+    pub fn find(catalog: &Catalog, name: &str) -> Result<Option<Self>> {
+        let note = catalog.note(&format!("{RECORDS}{name}"));
+        note.map(|it| decode(it.value.as_bytes())).transpose()
+    }
+
+    /// The job's shard in a cluster, which is that of its inputs' logs.
+    pub fn home(&self, catalog: &Catalog) -> ShardId {
+        let prefix = Keys(self.id).key("reader/");
+        let first = catalog.readers_with_prefix(&prefix).next();
+        first.map_or(ShardId::HOME, ShardId::of_reader)
+    }
+
     pub fn put(&self) -> Change {
         put(format!("{RECORDS}{}", self.name), self)
     }
@@ -277,6 +292,10 @@ impl Keys {
 
     fn part(self, id: u128) -> String {
         self.key(format_args!("part/{id:032x}"))
+    }
+
+    pub fn topic_copy(self, topic: Id) -> String {
+        self.key(format_args!("topic/{}", topic.0))
     }
 
     pub fn queue_log(self, queue_key: &str) -> String {

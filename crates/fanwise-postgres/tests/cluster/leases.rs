@@ -164,7 +164,8 @@ fn an_earlier_schema_is_read_as_it_is_and_migrated_by_a_node() {
     let urls = RUNTIME.block_on(async {
         let urls = [new_database().await];
         registry(&urls).await.unwrap().join("a").await.unwrap();
-        let undo = "ALTER TABLE fanwise.nodes DROP reaches_stores; DELETE FROM fanwise.migrations WHERE version > 1";
+        let undo = "ALTER TABLE fanwise.nodes DROP reaches_stores, DROP schema_version;
+            UPDATE fanwise.nodes SET renewed = renewed - interval '5 s'; DELETE FROM fanwise.migrations WHERE version > 1";
         connect(&urls[0]).await.batch_execute(undo).await.unwrap();
         urls
     });
@@ -176,7 +177,9 @@ fn an_earlier_schema_is_read_as_it_is_and_migrated_by_a_node() {
             reaches_stores: Some(true),
             ..Report::default()
         };
-        one.unwrap().renew(1, &report).await.unwrap().unwrap();
+        let one = one.unwrap();
+        let node = one.join("b").await.unwrap();
+        one.renew(node, &report).await.unwrap().unwrap();
         assert_eq!(
             other.unwrap().view().await.unwrap().members[0].report,
             report

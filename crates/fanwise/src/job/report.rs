@@ -33,6 +33,9 @@ pub fn status(job: &Status) -> String {
             format!("{dropped} events, to the queue {}", job.dead_letter_queue),
         ),
     ];
+    if let Some(node) = &job.node {
+        lines.insert(2, ("node", node.clone()));
+    }
     for input in &job.inputs {
         lines.push((
             "input",

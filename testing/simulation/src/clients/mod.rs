@@ -1,6 +1,7 @@
 //! The clients of a history. Each repeats one step until the world is calm.
 
 pub mod consumer;
+mod joiner;
 pub mod operator;
 pub mod producer;
 pub mod relay;
@@ -30,6 +31,9 @@ pub fn start(world: &Rc<World>) {
         }
     }
     repeat(world, 3 * pace.producer, operator::step);
+    if world.site.is_cluster() {
+        repeat(world, pace.producer, joiner::step);
+    }
 }
 
 fn repeat(world: &Rc<World>, pause: Millis, step: impl AsyncFn(&World) + 'static) {

@@ -92,6 +92,7 @@ async fn toggle(world: &World) {
 pub async fn replay(world: &World) {
     let subscribe = async |engine: &Engine| {
         let topic = resources::topic(engine)?;
+        engine.join_topic(&Role::Replayed.key(), topic).await?;
         let edit = |edit: &mut Edit| {
             let is_new = edit
                 .catalog()

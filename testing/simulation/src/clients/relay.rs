@@ -1,13 +1,19 @@
 //! Moves messages from one queue to another and counts them in a mark, all in one transaction.
 
 use fanwise_engine::{Engine, Transaction};
-use fanwise_model::Message;
+use fanwise_model::{Error, Message};
 
 use super::consumer::{Held, receive, record_deletion};
 use crate::resources::Role;
 use crate::world::{Outcome, World};
 
 pub const MARK: &str = "relayed";
+
+/// The handle on the shard that has the mark.
+pub fn beside_input(engine: &Engine) -> Result<Engine, Error> {
+    let input = engine.queue(&Role::RelayIn.key());
+    Ok(engine.on_shard(engine.home_of(&input.ok_or(Error::NoSuchQueue)?.meta)))
+}
 
 pub async fn step(world: &World) {
     let visibility = world.pick(&[1, 4]) * world.pace.consumer;
@@ -35,6 +41,7 @@ pub async fn relay(world: &World, held: &[Held]) {
         ..world.history.borrow().sent[it.key].message(it.key)
     };
     let transact = async |engine: &Engine| {
+        let engine = &beside_input(engine)?;
         let count = engine.mark(MARK).await?;
         let transaction = Transaction {
             expect: vec![(MARK.into(), count)],

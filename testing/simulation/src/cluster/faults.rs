@@ -1,4 +1,4 @@
-//! The faults of a cluster. Two run at a time, and often strike the leader.
+//! The faults of a cluster. Two run at a time, and often strike the topic's home.
 
 use std::rc::Rc;
 use std::time::Duration;
@@ -85,8 +85,13 @@ fn heal(node: &Node) {
 }
 
 async fn strike_node(world: &Rc<World>, cluster: &Cluster) -> Result<(), Violation> {
-    let leader = cluster.nodes.borrow().iter().find(|it| it.leads()).cloned();
-    let node = leader.filter(|_| world.one_in(3));
+    let home = cluster
+        .nodes
+        .borrow()
+        .iter()
+        .find(|it| it.has_topic())
+        .cloned();
+    let node = home.filter(|_| world.one_in(3));
     let node = node.unwrap_or_else(|| cluster.any(world));
     if node.is_struck.replace(true) {
         return Ok(());

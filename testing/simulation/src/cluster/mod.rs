@@ -31,8 +31,6 @@ pub struct Cluster {
     memory: MemoryCluster,
     /// Those that the load balancer lists, dead ones too until they are replaced. Never none.
     nodes: RefCell<Vec<Rc<Node>>>,
-    /// The latest leader's.
-    jobs: Rc<RefCell<Option<Jobs>>>,
 }
 
 impl Cluster {
@@ -44,7 +42,6 @@ impl Cluster {
             disks,
             memory: memory.expect("empty disks found a cluster"),
             nodes: RefCell::default(),
-            jobs: Rc::default(),
         }
     }
 
@@ -62,7 +59,6 @@ impl Cluster {
     }
 
     pub fn kill_all(&self) {
-        self.jobs.take();
         self.nodes.take().iter().for_each(|node| node.kill());
     }
 
@@ -70,12 +66,12 @@ impl Cluster {
         let started = self.memory.start(world.limits()).await;
         let (machine, engine) = started
             .map_err(|error| Promise::Recovery.broken(format!("a node did not start: {error}")))?;
-        let node = Node::start(world, machine, engine, self.jobs.clone());
+        let node = Node::start(world, machine, engine).await;
         self.nodes.borrow_mut().push(node);
         Ok(())
     }
 
-    /// Waits until only the running nodes are members, with even shares, and one runs the job.
+    /// Waits until only the running nodes are members, with even shares.
     async fn settle(&self) -> Result<(), Violation> {
         let started = Instant::now();
         loop {
@@ -90,7 +86,6 @@ impl Cluster {
                     .iter()
                     .all(|it| *it <= ShardId::COUNT.div_ceil(nodes.len()))
                 && nodes.iter().all(|it| it.engine.unreadiness().is_none())
-                && nodes.iter().any(|it| it.leads())
             {
                 return Ok(());
             }
@@ -115,8 +110,7 @@ impl Cluster {
     }
 
     pub fn jobs(&self) -> Jobs {
-        let jobs = self.jobs.borrow().clone();
-        jobs.expect("a start waits for a leader")
+        self.nodes.borrow()[0].jobs.clone()
     }
 
     pub fn check_health(&self) -> Result<(), Violation> {

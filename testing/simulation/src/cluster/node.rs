@@ -1,6 +1,6 @@
-//! One node's process: its engine, and the jobs of its terms as leader, as `fanwise serve` runs them.
+//! One node's process: its engine and its jobs, as `fanwise serve` runs them.
 
-use std::cell::{Cell, RefCell};
+use std::cell::Cell;
 use std::rc::Rc;
 
 use crate::memory::Machine;
@@ -8,60 +8,40 @@ use fanwise_engine::Engine;
 use fanwise_jobs::Jobs;
 use fanwise_model::Error;
 
-use crate::ending::rest;
 use crate::history::{Promise, Violation};
-use crate::job;
 use crate::world::World;
+use crate::{job, resources};
 
 pub struct Node {
     pub machine: Machine,
     pub engine: Engine,
+    pub jobs: Jobs,
     /// Set while a fault has it, so that no other does.
     pub is_struck: Cell<bool>,
     is_killed: Cell<bool>,
-    /// While it leads.
-    jobs: RefCell<Option<Jobs>>,
 }
 
 impl Node {
-    /// Puts the jobs of each of its terms in `latest`.
-    pub fn start(
-        world: &Rc<World>,
-        machine: Machine,
-        engine: Engine,
-        latest: Rc<RefCell<Option<Jobs>>>,
-    ) -> Rc<Self> {
-        let node = Rc::new(Self {
+    pub async fn start(world: &World, machine: Machine, engine: Engine) -> Rc<Self> {
+        let jobs = Jobs::open(engine.clone(), job::options(world)).await;
+        Rc::new(Self {
             machine,
             engine,
+            jobs: jobs.expect("a node loads its jobs in the background"),
             is_struck: Cell::new(false),
             is_killed: Cell::new(false),
-            jobs: RefCell::default(),
-        });
-        let (own, shared) = (node.clone(), world.clone());
-        world.tasks.spawn(async move {
-            own.machine.run(own.lead(&shared, &latest)).await;
-        });
-        node
+        })
     }
 
-    async fn lead(&self, world: &World, latest: &RefCell<Option<Jobs>>) {
-        while let Some(leader) = self.engine.lead().await {
-            let Ok(jobs) = Jobs::open(leader.clone(), job::options(world)).await else {
-                rest(1000).await;
-                continue;
-            };
-            world.count("terms of a leader", 1);
-            latest.replace(Some(jobs.clone()));
-            self.jobs.replace(Some(jobs.clone()));
-            leader.stopped().await;
-            self.jobs.take();
-            tokio::spawn(leader.scheduled(async move { jobs.close().await }));
-        }
-    }
-
-    pub fn leads(&self) -> bool {
-        self.jobs.borrow().is_some()
+    /// Whether it owns the topic's home, with its log and its replay.
+    pub fn has_topic(&self) -> bool {
+        let (topic, view) = (
+            self.engine.topic(resources::TOPIC),
+            self.engine.cluster_view(),
+        );
+        topic.zip(view).is_some_and(|(topic, (own, view))| {
+            view.owners[self.engine.home_of(&topic.meta).index()] == Some(own)
+        })
     }
 
     /// The connection breaks when the process ends.
@@ -82,16 +62,12 @@ impl Node {
     /// As on SIGTERM.
     pub async fn leave(&self) {
         self.engine.drain();
-        let jobs = self.jobs.borrow().clone();
-        if let Some(jobs) = jobs {
-            jobs.close().await;
-        }
+        self.jobs.close().await;
         self.engine.stop().await;
     }
 
     pub fn kill(&self) {
         self.is_killed.set(true);
-        self.jobs.take();
         self.machine.kill();
     }
 

@@ -3,7 +3,7 @@
 use fanwise_model::{Change, DeadLetter, DeadLetterMoment, Queue};
 
 use super::*;
-use crate::support::{FIFO, change, queue};
+use crate::support::{change, queue};
 
 const YEAR: u64 = 365 * 86_400_000;
 
@@ -31,7 +31,10 @@ async fn a_year_ahead_and_back_expires_nothing_though_shards_move_meanwhile() {
 async fn a_dead_letter_keeps_its_times_on_a_shard_that_saw_other_steps() {
     let nodes = Nodes::three(51).await;
     let [a, ..] = nodes.first_three();
-    let (source, dead) = (queue(a, "q", BY_GROUP).await, queue(a, "dead", FIFO).await);
+    let (source, dead) = (
+        queue(a, "q", BY_GROUP).await,
+        queue_on(a, "dead", ShardId::HOME).await,
+    );
     let rule = DeadLetter {
         queue: "dead".into(),
         max_receives: 1,
@@ -42,7 +45,7 @@ async fn a_dead_letter_keeps_its_times_on_a_shard_that_saw_other_steps() {
         ..Queue::clone(&a.queue("q").unwrap())
     };
     change(a, Change::PutQueue(settings)).await;
-    // The shards that move take the step for a stop, and the home shard does not.
+    // The shards that move take the step for a stop, and shard 0 does not.
     nodes.machines[2].kill();
     nodes.clock.error.store(YEAR, Relaxed);
     seconds(20).await;

@@ -2,7 +2,6 @@
 
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 
-use fanwise_engine::cluster::ShardId;
 use fanwise_model::Archive;
 use fanwise_sim::memory::Faults;
 use fanwise_store::Table;
@@ -197,7 +196,7 @@ async fn run(seed: u64) -> [usize; 2] {
         by_group(log.iter().map(|it| &it.message)),
         by_group(&published)
     );
-    for shard in ShardId::all().skip(1) {
+    for shard in ShardId::all().filter(|it| *it != home(engine, "spread")) {
         let mut leaked = |key: &[u8], _: &[u8]| panic!("{shard:?} still stores {key:?}");
         nodes
             .cluster

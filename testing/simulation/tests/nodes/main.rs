@@ -6,6 +6,7 @@ mod clocks;
 mod failover;
 mod faults;
 mod membership;
+mod placement;
 mod replays;
 mod rules;
 #[path = "../../../../crates/fanwise-engine/tests/engine/support.rs"]
@@ -18,8 +19,12 @@ use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 use std::time::Duration;
 
 use fanwise_engine::account::{Account, Sizes};
+use fanwise_engine::cluster::ShardId;
 use fanwise_engine::{Clock, Delivery, Engine, Limits};
-use fanwise_model::{Accept, Action, DedupScope, Id, Message, Ordering, Receive, Settlement};
+use fanwise_model::{
+    Accept, Action, Api, Change, DedupScope, Error, Id, Message, Ordering, Queue, Receive,
+    Settlement, Topic,
+};
 use fanwise_sim::memory::{Machine, MemoryCluster};
 use fanwise_store::{MemoryStore, Store};
 use tokio::time::{Instant, sleep};
@@ -96,12 +101,44 @@ impl Nodes {
         std::array::from_fn(|at| &self.engines[at])
     }
 
+    /// The index of a shard's owner.
+    fn owner_of(&self, shard: ShardId) -> usize {
+        let owner = self.cluster.view().owners[shard.index()];
+        let is_owner = |it: &Engine| it.cluster_view().map(|(id, _)| id) == owner;
+        self.engines.iter().position(is_owner).unwrap()
+    }
+
     /// How many shards each member holds.
     fn shares(&self) -> Vec<usize> {
         let view = self.cluster.view();
         let share = |id| view.owners.iter().filter(|it| **it == Some(id)).count();
         view.members.iter().map(|it| share(it.id)).collect()
     }
+}
+
+/// The home of the topic with this key, or else of the queue.
+fn home(engine: &Engine, key: &str) -> ShardId {
+    match engine.topic(key) {
+        Some(topic) => engine.home_of(&topic.meta),
+        None => engine.home_of(&engine.queue(key).unwrap().meta),
+    }
+}
+
+/// A FIFO queue on a chosen shard. Only a job's resources can choose theirs.
+async fn queue_on(engine: &Engine, key: &str, shard: ShardId) -> Id {
+    let engine = engine.on_shard(shard);
+    let made = engine.edit(|edit| {
+        let meta = edit.new_meta(Api::Jobs, key.into(), key.into());
+        edit.push(Change::PutQueue(Queue::new(meta.clone(), support::FIFO)));
+        Ok::<_, Error>(meta.id)
+    });
+    made.await.unwrap()
+}
+
+/// As [`queue_on`].
+async fn topic_on(engine: &Engine, key: &str, shard: ShardId) -> Id {
+    let adjust = |it: &mut Topic| (it.meta.api, it.meta.home) = (Api::Jobs, Some(shard.0));
+    support::topic(engine, key, support::FIFO, adjust).await
 }
 
 async fn seconds(count: u64) {

@@ -1,11 +1,10 @@
 //! Who holds which shards.
 
-use fanwise_engine::cluster::ShardId;
 use fanwise_sim::memory::Faults;
 use futures_util::future::join_all;
 
 use super::*;
-use crate::support::{FIFO, queue, subscribe, topic};
+use crate::support::{FIFO, queue, subscribe};
 
 #[tokio::test(start_paused = true)]
 async fn shards_follow_nodes_as_they_join_leave_and_die() {
@@ -86,7 +85,7 @@ async fn a_node_that_loses_one_of_two_databases_stands_aside_until_it_is_back() 
 async fn a_database_that_all_nodes_lose_moves_no_shard() {
     let nodes = Nodes::three(51).await;
     let (id, owners) = (
-        queue(&nodes.engines[0], "q", FIFO).await,
+        queue_on(&nodes.engines[0], "q", ShardId::HOME).await,
         nodes.cluster.view().owners,
     );
     nodes.machines.iter().for_each(cut_from_odd_stores);
@@ -123,7 +122,7 @@ async fn a_database_that_is_slow_to_connect_to_moves_no_shard() {
 async fn messages_that_wait_for_a_lost_database_hold_up_no_other_group() {
     let nodes = Nodes::three(53).await;
     let a = &nodes.engines[0];
-    let topic = topic(a, "t", FIFO, |_| ()).await;
+    let topic = topic_on(a, "t", ShardId::HOME).await;
     let id = queue(a, "q", BY_GROUP).await;
     subscribe(a, topic, "q", |_| ()).await;
     let meta = a.queue("q").unwrap().meta.clone();

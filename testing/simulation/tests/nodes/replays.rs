@@ -25,6 +25,15 @@ async fn topic_and_queue(engine: &Engine, orderings: [Ordering; 2]) -> (Id, Id) 
     )
 }
 
+/// Makes both spread, and lists first the node that runs the topic's replays.
+async fn spread_with_home_on_first(nodes: &mut Nodes) -> (Id, Id) {
+    let made = topic_and_queue(&nodes.engines[0], [BY_GROUP, BY_GROUP]).await;
+    let first = nodes.owner_of(home(&nodes.engines[0], "t"));
+    nodes.engines.swap(0, first);
+    nodes.machines.swap(0, first);
+    made
+}
+
 fn current(engine: &Engine, subscription: Id) -> Subscription {
     engine.lookup(|it| Subscription::clone(it.subscriptions.by_id(subscription).unwrap()))
 }
@@ -85,9 +94,9 @@ async fn a_subscription_that_has_caught_up_is_filtered_and_fed_by_the_publish() 
 #[tokio::test(start_paused = true)]
 async fn a_replay_goes_live_under_load_though_a_node_dies_at_that_moment() {
     for (seed, victim) in (30..).zip([None, Some(0), Some(2)]) {
-        let nodes = Nodes::three(seed).await;
-        let [a, b, c] = nodes.first_three();
-        let (topic, id) = topic_and_queue(a, [BY_GROUP, BY_GROUP]).await;
+        let mut nodes = Nodes::three(seed).await;
+        let (topic, id) = spread_with_home_on_first(&mut nodes).await;
+        let [_, b, c] = nodes.first_three();
         let messages = rounds(60);
         b.publish(topic, &messages[..1200]).await.unwrap();
         let subscription = subscribe(c, topic, "q", |it| it.replay = FROM_THE_START).await;
@@ -117,9 +126,9 @@ async fn a_replay_goes_live_under_load_though_a_node_dies_at_that_moment() {
 
 #[tokio::test(start_paused = true)]
 async fn what_is_on_its_way_when_a_replay_is_called_off_does_not_follow_live_messages() {
-    let nodes = Nodes::three(40).await;
+    let mut nodes = Nodes::three(40).await;
+    let (topic, id) = spread_with_home_on_first(&mut nodes).await;
     let [a, b, _] = nodes.first_three();
-    let (topic, id) = topic_and_queue(a, [BY_GROUP, BY_GROUP]).await;
     let messages = rounds(2);
     b.publish(topic, &messages[..40]).await.unwrap();
     let subscription = subscribe(a, topic, "q", |it| it.replay = FROM_THE_START).await;

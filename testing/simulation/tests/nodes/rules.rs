@@ -4,7 +4,6 @@ use std::collections::BTreeSet;
 use std::ops::ControlFlow;
 
 use fanwise_engine::Transaction;
-use fanwise_engine::cluster::ShardId;
 use fanwise_model::{
     Archive, Change, DeadLetter, DeadLetterMoment, Error, FilterSource, Intervention,
     MessageChange, MoveRequest, MoveStatus, Note, Queue, Skipped,
@@ -296,7 +295,7 @@ async fn a_purge_reaches_a_shard_that_was_down_and_messages_on_their_way() {
     let nodes = Nodes::three(10).await;
     let [a, b, _] = nodes.first_three();
     let (topic, id) = (
-        topic(a, "t", FIFO, |_| ()).await,
+        topic_on(a, "t", ShardId::HOME).await,
         queue(a, "q", BY_GROUP).await,
     );
     subscribe(a, topic, "q", |_| ()).await;
@@ -319,7 +318,10 @@ async fn a_purge_reaches_a_shard_that_was_down_and_messages_on_their_way() {
 async fn a_dead_letter_outlives_an_earlier_purge_during_a_hand_over() {
     let nodes = Nodes::three(16).await;
     let [a, b, _] = nodes.first_three();
-    let (source, dead) = (queue(a, "q", FIFO).await, queue(a, "dead", FIFO).await);
+    let (source, dead) = (
+        queue_on(a, "q", ShardId::HOME).await,
+        queue_on(a, "dead", ShardId::HOME).await,
+    );
     let rule = DeadLetter {
         queue: "dead".into(),
         max_receives: 1,
@@ -327,7 +329,7 @@ async fn a_dead_letter_outlives_an_earlier_purge_during_a_hand_over() {
     };
     let adjust = |it: &mut Queue| (it.dead_letter, it.visibility) = (Some(rule), 1500);
     adjust_queue(a, "q", adjust).await.unwrap();
-    let topic = topic(a, "t", FIFO, |_| ()).await;
+    let topic = topic_on(a, "t", ShardId::HOME).await;
     queue(a, "spread", BY_GROUP).await;
     subscribe(a, topic, "spread", |_| ()).await;
     a.send(source, &[numbered(0, 0)]).await.unwrap();
@@ -349,7 +351,7 @@ async fn a_dead_letter_outlives_an_earlier_purge_during_a_hand_over() {
 }
 
 #[tokio::test(start_paused = true)]
-async fn a_transaction_reaches_spread_resources_once_and_only_from_the_present_leader() {
+async fn a_transaction_reaches_spread_resources_once_and_only_in_the_present_term() {
     let nodes = Nodes::three(12).await;
     let [a, b, c] = nodes.first_three();
     let (topic, id) = (
@@ -363,7 +365,7 @@ async fn a_transaction_reaches_spread_resources_once_and_only_from_the_present_l
         publish: vec![(topic, two_rounds()[..40].to_vec())],
         ..Transaction::default()
     };
-    let leader = a.lead().await.unwrap();
+    let leader = a.lead(ShardId::HOME).await.unwrap();
     leader.transact(transaction.clone()).await.unwrap();
     assert_eq!(b.transact(transaction).await, Err(Error::Conflict));
     assert!(
@@ -379,8 +381,8 @@ async fn a_transaction_reaches_spread_resources_once_and_only_from_the_present_l
         ..Faults::default()
     });
     let successor = tokio::select! {
-        it = b.lead() => it.unwrap(),
-        it = c.lead() => it.unwrap(),
+        it = b.lead(ShardId::HOME) => it.unwrap(),
+        it = c.lead(ShardId::HOME) => it.unwrap(),
     };
     let send = Transaction {
         send: vec![(id, two_rounds()[40..].to_vec())],
@@ -436,7 +438,7 @@ async fn a_node_that_missed_a_thousand_edits_catches_up_from_the_summary() {
 async fn a_damaged_body_stops_the_node_that_reads_it() {
     let nodes = Nodes::three(15).await;
     let [a, b, c] = nodes.first_three();
-    let id = queue(a, "q", FIFO).await;
+    let id = queue_on(a, "q", ShardId::HOME).await;
     a.send(id, &[numbered(0, 0)]).await.unwrap();
     nodes.machines[0].kill();
     let (store, mut batch) = (nodes.cluster.store(ShardId::HOME), Batch::default());
@@ -454,7 +456,7 @@ async fn a_damaged_body_stops_the_node_that_reads_it() {
 }
 
 #[test]
-fn a_single_servers_data_becomes_the_home_shard() {
+fn a_single_servers_data_becomes_shard_0() {
     let runtime = |is_paused| {
         tokio::runtime::Builder::new_current_thread()
             .enable_time()
@@ -496,14 +498,14 @@ async fn a_full_home_shard_still_takes_what_is_only_logged() {
         since: 0,
     });
     let archived = topic(a, "t", BY_GROUP, |it| it.archive = archive).await;
-    let full = queue(a, "q", FIFO).await;
+    let full = queue_on(a, "q", home(a, "t")).await;
     let mut refused = Ok(Vec::new());
     for number in 0..100 {
         refused = a.send(full, &[numbered(0, number)]).await;
     }
     assert!(matches!(refused, Err(Error::Overloaded(_))));
     let accepted = a.publish(archived, &[numbered(1, 0)]).await.unwrap();
-    assert_ne!(ShardId::of(accepted[0].id.number), ShardId::HOME);
+    assert_ne!(ShardId::of(accepted[0].id.number), home(a, "t"));
     assert_eq!(a.log_status(archived).await.unwrap().end, 1);
 }
 

@@ -101,8 +101,7 @@ impl Reconciler<'_> {
         for job in jobs {
             let checking = async {
                 let (name, queues) = service.dry_run(&self.engine, &job.source).await?;
-                let running = self.server.own_jobs();
-                running
+                (self.server.jobs)
                     .check_nothing_is_lost(&name, &queues)
                     .await
                     .map(|()| name)
@@ -189,7 +188,7 @@ impl Reconciler<'_> {
     }
 }
 
-/// These go through the admin API, which in a cluster reaches the node that runs the jobs.
+/// These go through the admin API, as a user's commands do.
 async fn get(server: &Services, path: &str) -> Result<Response<Bytes>> {
     let request = Request::get(format!("/admin/jobs{path}")).body(Bytes::new())?;
     Ok(server.handle_admin(request, &<_>::default()).await)
