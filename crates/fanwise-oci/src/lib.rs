@@ -32,7 +32,6 @@ pub use page::{Page, Paging, SortBy, SortOrder, Sorting};
 pub use purge::{PurgeDetails, PurgeType};
 pub use queues::{CapabilityDetails, Queue, QueueDetails, QueueQuery};
 pub use rest::{ACTIONS, OPERATIONS, record_head, refuse};
-pub use settle::{Batch, BatchEntry, ReceiptEntry, Updated};
 pub use stats::{Backlog, Stats};
 pub use tags::{TagDetails, Tags};
 pub use target::Target;

@@ -1,6 +1,6 @@
 //! Deleting received messages and changing their visibility, one at a time or in batches.
 
-use fanwise_model::{Accept, Action, Settled, Settlement, Unsettled};
+use fanwise_model::{Accept, Action, Settlement, Unsettled};
 use serde::{Deserialize, Serialize};
 
 use crate::limits::{CALL_VISIBILITY, check_batch, required};
@@ -20,15 +20,6 @@ pub struct ReceiptEntry {
 pub struct Updated {
     pub id: u64,
     pub visible_after: Timestamp,
-}
-
-impl From<Settled> for Updated {
-    fn from(settled: Settled) -> Self {
-        Self {
-            id: settled.number,
-            visible_after: Timestamp(settled.visible_at),
-        }
-    }
 }
 
 /// The outcome of each entry, in the order of the request.
@@ -53,89 +44,72 @@ pub enum BatchEntry {
     },
 }
 
-impl Batch {
-    fn of(outcomes: Vec<Result<Settled>>, success: fn(Settled) -> BatchEntry) -> Self {
-        let failure = |error: Error| BatchEntry::Failed {
-            error_code: error.code.status().as_u16(),
-            error_message: error.message,
+/// What a call does to the messages that its receipts name.
+#[derive(Clone, Copy)]
+pub enum Settle {
+    Delete,
+    Update,
+}
+
+impl Settle {
+    fn action(self, entry: &ReceiptEntry) -> Result<Action> {
+        let Self::Update = self else {
+            return Ok(Action::Delete);
         };
-        let entry = |outcome: Result<Settled>| outcome.map_or_else(failure, success);
-        Self {
-            server_failures: 0,
-            client_failures: outcomes.iter().filter(|it| it.is_err()).count(),
-            entries: outcomes.into_iter().map(entry).collect(),
-        }
+        let seconds = required("visibilityInSeconds", entry.visibility_in_seconds)?;
+        Ok(Action::Hide {
+            duration: millis(CALL_VISIBILITY.check(seconds)?),
+            total_max: None,
+        })
     }
-}
-
-type ActionOf = fn(&ReceiptEntry) -> Result<Action>;
-
-fn delete(_: &ReceiptEntry) -> Result<Action> {
-    Ok(Action::Delete)
-}
-
-fn hide(entry: &ReceiptEntry) -> Result<Action> {
-    let seconds = required("visibilityInSeconds", entry.visibility_in_seconds)?;
-    Ok(Action::Hide {
-        duration: millis(CALL_VISIBILITY.check(seconds)?),
-        total_max: None,
-    })
 }
 
 impl Oci {
-    pub async fn delete_message(&self, target: Target<'_>, receipt: &str) -> Result<()> {
-        let entry = ReceiptEntry {
-            receipt: Some(receipt.into()),
-            visibility_in_seconds: None,
-        };
-        self.settle_one(target, entry, delete).await.map(drop)
-    }
-
-    pub async fn update_message(&self, target: Target<'_>, entry: ReceiptEntry) -> Result<Updated> {
-        self.settle_one(target, entry, hide).await.map(Into::into)
-    }
-
-    pub async fn delete_messages(
+    pub(crate) async fn settle_one(
         &self,
         target: Target<'_>,
-        entries: &[ReceiptEntry],
-    ) -> Result<Batch> {
-        let outcomes = self.settle(target, entries, delete).await?;
-        Ok(Batch::of(outcomes, |_| BatchEntry::Deleted {}))
-    }
-
-    pub async fn update_messages(
-        &self,
-        target: Target<'_>,
-        entries: &[ReceiptEntry],
-    ) -> Result<Batch> {
-        let outcomes = self.settle(target, entries, hide).await?;
-        Ok(Batch::of(outcomes, |it| BatchEntry::Updated(it.into())))
-    }
-
-    async fn settle_one(
-        &self,
-        target: Target<'_>,
+        how: Settle,
         entry: ReceiptEntry,
-        action: ActionOf,
-    ) -> Result<Settled> {
-        let outcome = self.settle(target, &[entry], action).await?.pop();
+    ) -> Result<Updated> {
+        let outcome = self.settle(target, how, &[entry]).await?.pop();
         outcome.ok_or_else(unanswered)?
+    }
+
+    pub(crate) async fn settle_batch(
+        &self,
+        target: Target<'_>,
+        how: Settle,
+        entries: &[ReceiptEntry],
+    ) -> Result<Batch> {
+        let outcomes = self.settle(target, how, entries).await?;
+        let entry = |outcome: Result<Updated>| match (outcome, how) {
+            (Ok(_), Settle::Delete) => BatchEntry::Deleted {},
+            (Ok(updated), Settle::Update) => BatchEntry::Updated(updated),
+            (Err(error), _) => BatchEntry::Failed {
+                error_code: error.code.status().as_u16(),
+                error_message: error.message,
+            },
+        };
+        Ok(Batch {
+            server_failures: 0,
+            client_failures: outcomes.iter().filter(|it| it.is_err()).count(),
+            entries: outcomes.into_iter().map(entry).collect(),
+        })
     }
 
     async fn settle(
         &self,
         target: Target<'_>,
+        how: Settle,
         entries: &[ReceiptEntry],
-        action: ActionOf,
-    ) -> Result<Vec<Result<Settled>>> {
+    ) -> Result<Vec<Result<Updated>>> {
         let queue = self.resolve(target)?.queue;
         check_batch("entries", entries)?;
         let check = |entry: &ReceiptEntry| -> Result<Settlement> {
             let text = required("receipt", entry.receipt.as_ref())?;
             let receipt = self.engine.identity().open_receipt(queue, text);
             Ok(Settlement {
-                action: action(entry)?,
+                action: how.action(entry)?,
                 receipt: receipt.ok_or_else(foreign_receipt)?,
                 accept: Accept::Latest,
             })
@@ -145,7 +119,12 @@ impl Oci {
         let mut answers = self.engine.settle(queue, &settlements).await?.into_iter();
         let outcome = |checked: Result<Settlement>| {
             checked?;
-            answers.next().ok_or_else(unanswered)?.map_err(dead_receipt)
+            let answer = answers.next().ok_or_else(unanswered)?;
+            let settled = answer.map_err(dead_receipt)?;
+            Ok(Updated {
+                id: settled.number,
+                visible_after: Timestamp(settled.visible_at),
+            })
         };
         Ok(checked.into_iter().map(outcome).collect())
     }

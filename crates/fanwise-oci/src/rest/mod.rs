@@ -14,7 +14,8 @@ use serde::{Deserialize, Serialize};
 use serde_json::json;
 
 use crate::limits::required;
-use crate::{Code, Error, Group, NewMessage, Oci, PATH_PREFIX, ReceiptEntry, Target, ocid};
+use crate::settle::{ReceiptEntry, Settle};
+use crate::{Code, Error, Group, NewMessage, Oci, PATH_PREFIX, Target, ocid};
 use answer::{Answer, accepted, list, ok};
 use call::Call;
 pub use record::record_head;
@@ -180,7 +181,12 @@ impl Oci {
             }
             DeleteMessage => {
                 let scope: Scope = call.query()?;
-                self.delete_message(scope.target(id), route.receipt).await?;
+                let entry = ReceiptEntry {
+                    receipt: Some(route.receipt.into()),
+                    visibility_in_seconds: None,
+                };
+                self.settle_one(scope.target(id), Settle::Delete, entry)
+                    .await?;
                 Ok(answer::empty(StatusCode::NO_CONTENT))
             }
             UpdateMessage => {
@@ -189,17 +195,18 @@ impl Oci {
                     receipt: Some(route.receipt.into()),
                     ..call.body()?
                 };
-                ok(&self.update_message(scope.target(id), entry).await?)
+                ok(&self
+                    .settle_one(scope.target(id), Settle::Update, entry)
+                    .await?)
             }
-            DeleteMessages => {
+            DeleteMessages | UpdateMessages => {
+                let how = match route.operation {
+                    DeleteMessages => Settle::Delete,
+                    _ => Settle::Update,
+                };
                 let (scope, body): (Scope, Entries) = (call.query()?, call.body()?);
                 let entries = required("entries", body.entries)?;
-                ok(&self.delete_messages(scope.target(id), &entries).await?)
-            }
-            UpdateMessages => {
-                let (scope, body): (Scope, Entries) = (call.query()?, call.body()?);
-                let entries = required("entries", body.entries)?;
-                ok(&self.update_messages(scope.target(id), &entries).await?)
+                ok(&self.settle_batch(scope.target(id), how, &entries).await?)
             }
             GetStats => {
                 let scope: Scope = call.query()?;
