@@ -102,8 +102,7 @@ def test_a_backup_that_meets_damage_fails_and_keeps_the_earlier_one(server, fanw
     Queue(server.client("sqs"), "q").send("a body to damage")
     server.stop()
     log = flip_a_bit_of(server.data, b"a body to damage")
-    # 4 if the connection ends before the answer's head is out.
-    assert fanwise("backup", file, "--endpoint", server.start().endpoint).returncode in (1, 4)
+    assert fanwise("backup", file, "--endpoint", server.start().endpoint).returncode == 1
     assert f"{log} is damaged" in server.log.read_text()
     assert [(it.name, it.read_text()) for it in tmp_path.iterdir()] == [("backup", "earlier")]
 

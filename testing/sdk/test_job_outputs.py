@@ -91,8 +91,8 @@ def test_kills_and_cut_connections_leave_the_rows_of_an_undisturbed_run(kind, da
     user.start("calm")
     calm = user.caught_up("calm")
     # Each job has tables of its own.
-    counts = [[it | {"place": None} for it in job["outputs"]] for job in (calm, rough)]
-    assert counts[0] == counts[1]
+    renamed = [it | {"place": it["place"].replace("calm", "rough")} for it in calm["outputs"]]
+    assert renamed == rough["outputs"]
 
     for output in keys:
         # Derived keys name their job.

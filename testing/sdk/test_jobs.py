@@ -110,7 +110,8 @@ def test_a_skipped_event_is_redriven_to_a_topic_and_a_dropped_row_stays(fanwise,
         TopicArn=topic, Protocol="sqs", Endpoint=copy, Attributes={"RawMessageDelivery": "true"}
     )
     moved = fanwise("redrive", "j-dead-letters", "--to", "again.fifo", "--endpoint", server.endpoint)
-    assert moved.stdout.startswith("completed: 1 of 2 messages moved; rows that an output dropped")
+    staying = "rows that an output dropped, and messages too large for a topic, stay in the queue"
+    assert moved.stdout == f"completed: 1 of 2 messages moved; {staying}\n"
     assert [(it["Body"], it.get("MessageAttributes")) for it in user.drain("copy")] == [('{"v": 0}', None)]
     assert [it["Body"] for it in user.drain("j-dead-letters")] == ["a row"]
 

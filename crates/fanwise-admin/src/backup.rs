@@ -98,7 +98,10 @@ impl Download {
                 let _ = sender.blocking_send(Err(io::Error::other(cause)));
             }
         });
-        Chunks(chunks)
+        Chunks {
+            chunks,
+            has_yielded: false,
+        }
     }
 
     fn write(&self, writer: impl Write) -> Result<()> {
@@ -139,7 +142,10 @@ impl Write for ChunkWriter {
 }
 
 /// A response body that another thread writes.
-pub struct Chunks(mpsc::Receiver<io::Result<Bytes>>);
+pub struct Chunks {
+    chunks: mpsc::Receiver<io::Result<Bytes>>,
+    has_yielded: bool,
+}
 
 impl Body for Chunks {
     type Data = Bytes;
@@ -149,6 +155,11 @@ impl Body for Chunks {
         mut self: Pin<&mut Self>,
         context: &mut Context<'_>,
     ) -> Poll<Option<io::Result<Frame<Bytes>>>> {
-        self.0.poll_recv(context).map_ok(Frame::data)
+        // Lets the response's head out first. After an early error the client would otherwise see no answer at all.
+        if !std::mem::replace(&mut self.has_yielded, true) {
+            context.waker().wake_by_ref();
+            return Poll::Pending;
+        }
+        self.chunks.poll_recv(context).map_ok(Frame::data)
     }
 }
