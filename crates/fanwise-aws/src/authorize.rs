@@ -6,7 +6,7 @@
 use std::collections::HashMap;
 use std::sync::Arc;
 
-use fanwise_access::policy::{Actor, Attempt, Effect, Policy};
+use fanwise_access::policy::{Actor, Effect, Policy};
 use fanwise_access::{Field, Identity, Key, Peer, Resource};
 use fanwise_model::{Api, Catalog, Meta, Queue, Topic};
 use http::Request;
@@ -130,11 +130,7 @@ impl<'a> Authorizer<'a> {
                 now: jiff::Timestamp::now(),
                 subscriber,
             };
-            policy.evaluate(&Attempt {
-                action,
-                resource: resource.id,
-                actor,
-            })
+            policy.evaluate(actor, action, resource.id)
         };
         let why = match policy.map_or(Ok(None), |it| it.map(evaluate)) {
             Ok(Some(Effect::Allow)) => return Ok(()),
@@ -229,13 +225,8 @@ fn policy_allows_topic(topic: &str, queue: &Queue) -> Option<bool> {
         arn: topic,
         account: arn::account_of(topic),
     };
-    let attempt = Attempt {
-        action: SEND,
-        resource: &queue.meta.key,
-        actor,
-    };
     let policy = Policy::parse(queue.meta.details.get(POLICY)?);
-    Some(policy.is_ok_and(|it| it.evaluate(&attempt) == Some(Effect::Allow)))
+    Some(policy.is_ok_and(|it| it.evaluate(actor, SEND, &queue.meta.key) == Some(Effect::Allow)))
 }
 
 /// A queue without a policy takes its own account's topics.

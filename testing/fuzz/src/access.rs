@@ -3,7 +3,7 @@
 use std::sync::LazyLock;
 
 use fanwise_access::oci_signature::PublicKey;
-use fanwise_access::policy::{Actor, Attempt, Policy};
+use fanwise_access::policy::{Actor, Policy};
 use fanwise_access::{Identity, Key, Keys, Secret, Site};
 use http::Request;
 
@@ -66,10 +66,6 @@ pub fn policies(input: &[u8]) {
         subscriber: Some(("https", text)),
     };
     for actor in [key, Actor::Topic { arn: text, account }] {
-        policy.evaluate(&Attempt {
-            action: "sqs:SendMessage",
-            resource: text,
-            actor,
-        });
+        policy.evaluate(actor, "sqs:SendMessage", text);
     }
 }

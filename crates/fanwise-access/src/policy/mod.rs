@@ -58,14 +58,7 @@ enum Principal {
     Service(String),
 }
 
-/// A request as a policy sees it.
-#[derive(Clone, Copy, Debug)]
-pub struct Attempt<'a> {
-    pub action: &'a str,
-    pub resource: &'a str,
-    pub actor: Actor<'a>,
-}
-
+/// Who makes a request, as a policy sees it.
 #[derive(Clone, Copy, Debug)]
 pub enum Actor<'a> {
     Key {
@@ -83,17 +76,18 @@ pub enum Actor<'a> {
 
 impl Policy {
     /// What the statements that apply say. A denial outweighs any number of allowances.
-    pub fn evaluate(&self, attempt: &Attempt) -> Option<Effect> {
-        let action = attempt.action.to_ascii_lowercase();
+    pub fn evaluate(&self, actor: Actor, action: &str, resource: &str) -> Option<Effect> {
+        let action = action.to_ascii_lowercase();
         let applies = |it: &&Statement| {
-            it.principals.takes(|principal| principal.is(attempt.actor))
+            it.principals.takes(|principal| principal.is(actor))
                 && it
                     .actions
                     .takes(|pattern| matches_in_policy(pattern, &action))
-                && it.resources.as_ref().is_none_or(|all| {
-                    all.takes(|pattern| matches_in_policy(pattern, attempt.resource))
-                })
-                && it.conditions.iter().all(|it| it.holds(attempt.actor))
+                && it
+                    .resources
+                    .as_ref()
+                    .is_none_or(|all| all.takes(|pattern| matches_in_policy(pattern, resource)))
+                && it.conditions.iter().all(|it| it.holds(actor))
         };
         self.statements
             .iter()

@@ -1,6 +1,6 @@
 //! The policy language, one case a line.
 
-use fanwise_access::policy::{Actor, Attempt, Effect, Policy};
+use fanwise_access::policy::{Actor, Effect, Policy};
 use serde_json::{Value, json};
 
 const QUEUE: &str = "arn:aws:sqs:us-east-1:111111111111:orders";
@@ -32,11 +32,7 @@ fn statement(changes: &str) -> Value {
 
 fn evaluate(statements: Value, actor: Actor) -> Option<Effect> {
     let policy = Policy::parse(&json!({ "Statement": statements }).to_string()).unwrap();
-    policy.evaluate(&Attempt {
-        action: "sqs:SendMessage",
-        resource: QUEUE,
-        actor,
-    })
+    policy.evaluate(actor, "sqs:SendMessage", QUEUE)
 }
 
 #[test]

@@ -5,25 +5,12 @@
 use anyhow::Result;
 use fanwise_admin::api::ConfigFile;
 use ring::digest::SHA256;
-use serde::Deserialize;
-use toml::{Spanned, Value};
 
 use super::Config;
 use crate::http::tls::Certificate;
 
 pub(super) fn digest(secret: &str) -> String {
     hex::encode(ring::digest::digest(&SHA256, secret.as_bytes()))
-}
-
-/// Finds where the value of `store` stands.
-#[derive(Deserialize)]
-struct File {
-    server: Option<Settings>,
-}
-
-#[derive(Deserialize)]
-struct Settings {
-    store: Option<Spanned<Value>>,
 }
 
 impl Config {
@@ -45,10 +32,10 @@ impl Config {
     }
 
     fn masked_text(&self) -> Result<String> {
-        let File { server } = toml::from_str(&self.text)?;
         let mut digests = self.secret_digests()?;
-        let store = server.and_then(|it| it.store);
-        digests.extend(store.map(|it| (it.span(), digest(&it.get_ref().to_string()))));
+        let store = self.sections.server.get("store");
+        let store = store.map(|it| digest(&it.to_string()));
+        digests.extend(self.place_of(&["server", "store"]).zip(store));
         digests.sort_by_key(|(span, _)| span.start);
         let mut text = self.text.clone();
         for (span, digest) in digests.into_iter().rev() {
