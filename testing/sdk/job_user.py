@@ -51,11 +51,11 @@ class JobUser:
         self.apply(name, query, output=section)
         self.start(name)
 
-    def wait(self, name, check, **patience):
+    def wait(self, name, check, **timing):
         """Gives the first status that passes the check."""
         path = f"/{name}"
         return eventually(
-            lambda: check(status := self.call(path)) and status, explain=lambda: self.call(path), **patience
+            lambda: check(status := self.call(path)) and status, explain=lambda: self.call(path), **timing
         )
 
     def caught_up(self, name):

@@ -18,7 +18,7 @@ pub(crate) enum Evidence {
     Secret(Arc<Key>),
     /// The key's signature, which names the SHA-256 of the body.
     SignedHash(Arc<Key>, [u8; 32]),
-    /// A signature that only the body can bear out. Anyone who knows a key's id can get this far.
+    /// A signature that cannot be checked until the body is there. Anyone who knows a key's id can get this far.
     Unfinished(Unfinished),
 }
 

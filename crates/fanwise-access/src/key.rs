@@ -152,7 +152,7 @@ pub enum Identity {
 }
 
 impl Identity {
-    /// A request that has not come through a server's gate is the program's own.
+    /// The server adds one to every request from the network. A request without one was made by the program itself.
     pub fn of<B>(request: &http::Request<B>) -> &Self {
         request.extensions().get().unwrap_or(&Self::Unchecked)
     }

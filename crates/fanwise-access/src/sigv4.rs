@@ -197,7 +197,7 @@ impl Keys {
         }
         let unfinished = Unfinished {
             key: key.clone(),
-            draft: Draft::new(request, &query, &claim, scope),
+            canonical: CanonicalRequest::new(request, &query, &claim, scope),
             signature: from_hex(claim.signature).ok_or_else(mismatch)?,
         };
         // Some SDKs send the body's hash ahead of it.
@@ -214,15 +214,20 @@ impl Keys {
 #[derive(Debug)]
 pub(crate) struct Unfinished {
     key: Arc<Key>,
-    draft: Draft,
+    canonical: CanonicalRequest,
     signature: [u8; 32],
 }
 
 impl Unfinished {
     pub fn finish(mut self, body_hash: &[u8; 32]) -> Result<Arc<Key>, Refusal> {
-        let text = self.draft.text_to_sign(body_hash);
+        let text = self.canonical.text_to_sign(body_hash);
         let is_right = self.key.secret.as_ref().is_some_and(|secret| {
-            (secret.signing_keys).verify(&secret.text, &self.draft.scope, &text, &self.signature)
+            (secret.signing_keys).verify(
+                &secret.text,
+                &self.canonical.scope,
+                &text,
+                &self.signature,
+            )
         });
         is_right.then_some(self.key).ok_or_else(mismatch)
     }
@@ -246,13 +251,13 @@ fn query_of<B>(request: &Request<B>) -> Query<'_> {
 
 /// All that is signed, but for the body's hash.
 #[derive(Debug)]
-struct Draft {
+struct CanonicalRequest {
     canonical_head: Vec<u8>,
     time: String,
     scope: String,
 }
 
-impl Draft {
+impl CanonicalRequest {
     fn new<B>(request: &Request<B>, query: &Query, claim: &Claim, scope: &str) -> Self {
         Self {
             canonical_head: canonical_head(request, query, claim),
@@ -261,7 +266,7 @@ impl Draft {
         }
     }
 
-    /// Uses up the head.
+    /// Can be called only once, since it reuses the buffer of `canonical_head`.
     fn text_to_sign(&mut self, body_hash: &[u8; 32]) -> Vec<u8> {
         let mut text = std::mem::take(&mut self.canonical_head);
         push_hex(&mut text, body_hash);
@@ -347,7 +352,7 @@ impl Signer<'_> {
             time: &time,
             life: None,
         };
-        let text = Draft::new(request, &query_of(request), &claim, &scope)
+        let text = CanonicalRequest::new(request, &query_of(request), &claim, &scope)
             .text_to_sign(&sha256(request.body().as_ref()));
         let signature = hex::encode(hmac::sign(&derive(self.secret, &scope), &text));
         let value = format!(

@@ -12,7 +12,7 @@ use parking_lot::{Mutex, MutexGuard};
 use serde::{Deserialize, Serialize};
 use tokio::sync::oneshot;
 
-use crate::refusals::Tally;
+use crate::refusals::RefusalCounts;
 use crate::{Level, Reason, Refused};
 
 /// Whose share a reservation counts against.
@@ -57,7 +57,7 @@ struct Shared {
     unit: Unit,
     limit: u64,
     reason: Reason,
-    tally: Arc<Tally>,
+    refusals: Arc<RefusalCounts>,
     /// Changed only under the lock.
     used: AtomicU64,
     state: Mutex<State>,
@@ -97,14 +97,14 @@ impl Budget {
         unit: Unit,
         limit: u64,
         reason: Reason,
-        tally: Arc<Tally>,
+        refusals: Arc<RefusalCounts>,
     ) -> Self {
         Self(Arc::new(Shared {
             name,
             unit,
             limit,
             reason,
-            tally,
+            refusals,
             used: AtomicU64::new(0),
             state: Mutex::default(),
         }))
@@ -206,7 +206,7 @@ impl Budget {
                 format!("the server has reached its limit of {limit} {what}; try again")
             }
         };
-        self.0.tally.count(self.0.reason, message)
+        self.0.refusals.count(self.0.reason, message)
     }
 
     fn reservation(&self, holder: &Holder, amount: u64) -> Reservation {
@@ -376,7 +376,13 @@ mod tests {
         drop((most, some));
         assert_eq!((budget.used(), budget.0.state.lock().held.len()), (0, 0));
         assert_eq!(
-            budget.0.tally.all().iter().map(|it| it.count).sum::<u64>(),
+            budget
+                .0
+                .refusals
+                .all()
+                .iter()
+                .map(|it| it.count)
+                .sum::<u64>(),
             1
         );
     }

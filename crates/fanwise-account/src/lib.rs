@@ -19,7 +19,7 @@ pub use budget::{Budget, Holder, Reservation, Unit, Usage};
 pub use depths::{Depths, Load};
 pub use level::Level;
 pub use quotas::{KeyQuota, Quota, Quotas};
-use refusals::Tally;
+use refusals::RefusalCounts;
 pub use refusals::{Reason, Refusals, Refused};
 pub use sizes::{Machine, Sizes};
 
@@ -49,15 +49,15 @@ pub struct Account {
     sizes: Sizes,
     readers: Arc<Semaphore>,
     quotas: RwLock<Arc<Quotas>>,
-    tally: Arc<Tally>,
+    refusals: Arc<RefusalCounts>,
 }
 
 impl Account {
     pub fn new(sizes: Sizes) -> Arc<Self> {
         use Reason::*;
-        let tally = Arc::<Tally>::default();
+        let refusals = Arc::<RefusalCounts>::default();
         let budget = |reason: Reason, unit, limit| {
-            Budget::new(reason.name(), unit, limit, reason, tally.clone())
+            Budget::new(reason.name(), unit, limit, reason, refusals.clone())
         };
         let kept = sizes.open_posts;
         Arc::new(Self {
@@ -72,7 +72,7 @@ impl Account {
                 Unit::Count,
                 kept,
                 Connections,
-                tally.clone(),
+                refusals.clone(),
             ),
             job_files: budget(JobFiles, Unit::Count, sizes.job_files),
             long_polls: budget(LongPolls, Unit::Count, sizes.long_polls),
@@ -80,7 +80,7 @@ impl Account {
             sizes,
             readers: Arc::new(Semaphore::new(sizes.readers)),
             quotas: RwLock::default(),
-            tally,
+            refusals,
         })
     }
 
@@ -112,12 +112,12 @@ impl Account {
 
     /// Counts a refusal. The message goes to the client.
     pub fn refuse(&self, reason: Reason, message: impl Into<String>) -> Refused {
-        self.tally.count(reason, message.into())
+        self.refusals.count(reason, message.into())
     }
 
     /// The refusals since the start, for every reason.
     pub fn refusals(&self) -> Vec<Refusals> {
-        self.tally.all()
+        self.refusals.all()
     }
 
     pub fn quotas(&self) -> Arc<Quotas> {

@@ -89,9 +89,9 @@ pub struct Refusals {
 }
 
 #[derive(Debug, Default)]
-pub(crate) struct Tally([Mutex<(u64, String)>; Reason::ALL.len()]);
+pub(crate) struct RefusalCounts([Mutex<(u64, String)>; Reason::ALL.len()]);
 
-impl Tally {
+impl RefusalCounts {
     pub fn count(&self, reason: Reason, message: String) -> Refused {
         let (count, last_message) = &mut *self.0[reason as usize].lock();
         *count += 1;

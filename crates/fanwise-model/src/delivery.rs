@@ -20,7 +20,7 @@ pub struct Receive {
     pub group: Option<String>,
     /// Repeating an attempt id gives the same messages and receipts, and restarts their lease.
     pub attempt_id: Option<String>,
-    /// It stays on its node: for the node that has the messages, they are an answer.
+    /// Not sent to another node of a cluster, which counts the messages that it hands over as [`Purpose::Answer`].
     #[serde(skip)]
     pub purpose: Purpose,
 }

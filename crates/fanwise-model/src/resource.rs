@@ -247,7 +247,7 @@ pub enum ReplayStatus {
     },
     Completed,
     Failed,
-    /// The last step before going live. The topic's publishes wait for it.
+    /// The last step before the subscription takes new messages again. The topic's publishes wait for it.
     Closing,
 }
 

@@ -115,7 +115,7 @@ pub trait Store: Send + Sync + 'static {
         None
     }
 
-    /// Whether it is time to delete what is only kept in case, so that it does not get nearly full. Cheap to call.
+    /// Whether it is time to delete data that is kept but not needed, such as a log that has been read, so that it does not get nearly full. Cheap to call.
     fn is_short_of_space(&self) -> bool {
         self.is_nearly_full()
     }

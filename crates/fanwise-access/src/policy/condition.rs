@@ -12,15 +12,15 @@ use crate::pattern::matches_in_policy;
 
 #[derive(Debug)]
 pub struct Condition {
-    fact: Fact,
+    key: ContextKey,
     test: Test,
     is_negated: bool,
-    /// The outcome for a request that lacks the fact.
+    /// The outcome for a request that has no value for the key.
     if_absent: bool,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-enum Fact {
+enum ContextKey {
     CurrentTime,
     Endpoint,
     IsService,
@@ -36,23 +36,23 @@ enum Fact {
     UserName,
 }
 
-const FACTS: [(&str, Fact); 13] = [
-    ("aws:CurrentTime", Fact::CurrentTime),
-    ("aws:PrincipalAccount", Fact::PrincipalAccount),
-    ("aws:PrincipalArn", Fact::PrincipalArn),
-    ("aws:PrincipalIsAWSService", Fact::IsService),
-    ("aws:PrincipalServiceName", Fact::ServiceName),
-    ("aws:SecureTransport", Fact::SecureTransport),
-    ("aws:SourceAccount", Fact::SourceAccount),
-    ("aws:SourceArn", Fact::SourceArn),
-    ("aws:SourceIp", Fact::SourceIp),
-    ("aws:SourceOwner", Fact::SourceOwner),
-    ("aws:username", Fact::UserName),
-    ("sns:Endpoint", Fact::Endpoint),
-    ("sns:Protocol", Fact::Protocol),
+const CONTEXT_KEYS: [(&str, ContextKey); 13] = [
+    ("aws:CurrentTime", ContextKey::CurrentTime),
+    ("aws:PrincipalAccount", ContextKey::PrincipalAccount),
+    ("aws:PrincipalArn", ContextKey::PrincipalArn),
+    ("aws:PrincipalIsAWSService", ContextKey::IsService),
+    ("aws:PrincipalServiceName", ContextKey::ServiceName),
+    ("aws:SecureTransport", ContextKey::SecureTransport),
+    ("aws:SourceAccount", ContextKey::SourceAccount),
+    ("aws:SourceArn", ContextKey::SourceArn),
+    ("aws:SourceIp", ContextKey::SourceIp),
+    ("aws:SourceOwner", ContextKey::SourceOwner),
+    ("aws:username", ContextKey::UserName),
+    ("sns:Endpoint", ContextKey::Endpoint),
+    ("sns:Protocol", ContextKey::Protocol),
 ];
 
-/// Passes if the fact agrees with any of the values.
+/// Passes if the request's value for the key agrees with any of these.
 #[derive(Debug)]
 enum Test {
     Equals(Vec<String>),
@@ -67,17 +67,17 @@ enum Test {
 
 impl Condition {
     pub fn parse(operator: &str, key: &str, values: Vec<String>) -> Result<Self, String> {
-        let fact = FACTS
+        let found = CONTEXT_KEYS
             .iter()
             .find(|(name, _)| name.eq_ignore_ascii_case(key));
-        let &(_, fact) = fact.ok_or_else(|| {
+        let &(_, key) = found.ok_or_else(|| {
             format!(
                 "the condition key {key} is none of {}",
-                FACTS.map(|it| it.0).join(", ")
+                CONTEXT_KEYS.map(|it| it.0).join(", ")
             )
         })?;
         let unsupported = || format!("the condition operator {operator} is not supported");
-        // No fact has several values, so a set operator matters only when there is none.
+        // No key has several values, so a set operator matters only when there is none.
         let (name, if_absent) = match operator.split_once(':') {
             None => (operator, None),
             Some(("ForAllValues", name)) => (name, Some(true)),
@@ -115,7 +115,7 @@ impl Condition {
             "Null" if if_absent.is_none() => {
                 let flags = flags()?;
                 return Ok(Self {
-                    fact,
+                    key,
                     test: Test::Constant(flags.contains(&false)),
                     is_negated: false,
                     if_absent: flags.contains(&true),
@@ -125,7 +125,7 @@ impl Condition {
         };
         let is_negated = name.contains("Not");
         Ok(Self {
-            fact,
+            key,
             test,
             is_negated,
             if_absent: if_absent.unwrap_or(is_negated),
@@ -133,11 +133,11 @@ impl Condition {
     }
 
     pub fn reads_time(&self) -> bool {
-        self.fact == Fact::CurrentTime
+        self.key == ContextKey::CurrentTime
     }
 
     pub fn holds(&self, actor: Actor) -> bool {
-        self.fact.of(actor).map_or(self.if_absent, |value| {
+        self.key.of(actor).map_or(self.if_absent, |value| {
             self.test.passes(&value) != self.is_negated
         })
     }
@@ -181,7 +181,7 @@ impl Test {
     }
 }
 
-impl Fact {
+impl ContextKey {
     fn of(self, actor: Actor<'_>) -> Option<Cow<'_, str>> {
         Some(match actor {
             Actor::Key {

@@ -132,7 +132,7 @@ struct Search<'a> {
 }
 
 impl Search<'_> {
-    /// `mark` keeps a second attempt from sending a letter again.
+    /// `mark` keeps a second attempt from sending a dead letter again.
     async fn run(mut self, job: &Arc<Job>, mark: &str, counts: &mut Counts) -> Result<()> {
         let (engine, cursor) = (job.engine(), self.cursor);
         let dead_letters = DeadLetters::new(job.clone(), self.new.definition);

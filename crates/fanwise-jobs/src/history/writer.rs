@@ -19,15 +19,15 @@ use crate::output::{Delivery, Owner, Stall};
 use crate::store::Sequence;
 
 /// How long an output is retried, before and after it has first answered.
-const FIRST_PATIENCE: Duration = Duration::from_secs(5);
-const PATIENCE: Duration = Duration::from_secs(60);
+const FIRST_RETRY_TIME: Duration = Duration::from_secs(5);
+const RETRY_TIME: Duration = Duration::from_secs(60);
 
 pub(super) struct Writer {
     pub name: String,
     /// Its key in [`State::outputs`].
     run: String,
     state: OutputState,
-    delivery: Delivery<Patience>,
+    delivery: Delivery<RetryLimit>,
     /// Gives the ranks from which an output without a count makes its keys.
     ranks: Option<Sequence>,
     began: Timestamp,
@@ -67,9 +67,9 @@ impl Writer {
             run: run.clone(),
             has_table: false,
         };
-        let patience = Patience {
+        let retry_limit = RetryLimit {
             name: output.name.clone(),
-            time: FIRST_PATIENCE,
+            time: FIRST_RETRY_TIME,
             failing_since: None,
         };
         let known = Progress {
@@ -78,14 +78,14 @@ impl Writer {
         };
         let opened = target.open(origin, setup.access.clone());
         let mut delivery = Delivery::new(
-            patience,
+            retry_limit,
             output.name.clone(),
             opened,
             output.value.drops_unfit_rows,
             known,
         );
         delivery.open().await?;
-        delivery.owner.time = PATIENCE;
+        delivery.owner.time = RETRY_TIME;
         delivery.owner.recover();
         let found = delivery.progress().rows;
         Ok(Self {
@@ -256,14 +256,14 @@ impl Writer {
 }
 
 /// Someone is waiting for the command, so it gives up where a server would retry for ever.
-struct Patience {
+struct RetryLimit {
     name: String,
     time: Duration,
     failing_since: Option<Instant>,
 }
 
 #[async_trait]
-impl Owner for Patience {
+impl Owner for RetryLimit {
     type Call = ();
 
     fn calling(&self) {}

@@ -85,7 +85,7 @@ pub(crate) struct Batch {
     /// The event at fault cannot be skipped, since too many of its rows came before the failure to be held back.
     pub is_partly_given: bool,
     /// For each output, the last rows of this batch and of earlier ones that no output may have yet: the event that
-    /// is being played may have shaped them. After a failure they are taken back.
+    /// is being processed may have shaped them. After a failure they are taken back.
     pub held: Vec<Amount>,
 }
 

@@ -1,4 +1,4 @@
-//! The latest rows of a query, which are held back from the outputs while the event that is being played may still
+//! The latest rows of a query, which are held back from the outputs while the event that is being processed may still
 //! fail. Skipping an event is only right if no output has a row that it shaped. Pure.
 
 use std::collections::VecDeque;

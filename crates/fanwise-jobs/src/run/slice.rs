@@ -11,16 +11,16 @@ use crate::Result;
 
 const SLICE_TIME: Duration = Duration::from_millis(10);
 /// Reading the clock costs as much as a cheap step of a query, so it is read less often while steps are cheap.
-const STEPS_BETWEEN_LOOKS_MAX: u32 = 32;
+const STEPS_BETWEEN_CHECKS_MAX: u32 = 32;
 const CHEAP_STEPS_TIME: Duration = Duration::from_micros(200);
 
 /// Ends a slice when its time is up. As a [`Slice`] it drops the rows.
 pub(crate) struct Timer {
     began: Instant,
-    looked_at: Instant,
-    steps_between_looks: u32,
+    checked_at: Instant,
+    steps_between_checks: u32,
     /// Zero once the time is up.
-    steps_to_look: u32,
+    steps_to_check: u32,
 }
 
 impl Timer {
@@ -28,9 +28,9 @@ impl Timer {
         let now = Instant::now();
         Self {
             began: now,
-            looked_at: now,
-            steps_between_looks: 1,
-            steps_to_look: 1,
+            checked_at: now,
+            steps_between_checks: 1,
+            steps_to_check: 1,
         }
     }
 
@@ -38,15 +38,15 @@ impl Timer {
         self.began.elapsed()
     }
 
-    fn look(&mut self) {
+    fn check_clock(&mut self) {
         let now = Instant::now();
-        self.steps_between_looks = match now - self.looked_at < CHEAP_STEPS_TIME {
-            true => (self.steps_between_looks * 2).min(STEPS_BETWEEN_LOOKS_MAX),
+        self.steps_between_checks = match now - self.checked_at < CHEAP_STEPS_TIME {
+            true => (self.steps_between_checks * 2).min(STEPS_BETWEEN_CHECKS_MAX),
             false => 1,
         };
-        self.looked_at = now;
-        self.steps_to_look = match now - self.began < SLICE_TIME {
-            true => self.steps_between_looks,
+        self.checked_at = now;
+        self.steps_to_check = match now - self.began < SLICE_TIME {
+            true => self.steps_between_checks,
             false => 0,
         };
     }
@@ -75,11 +75,11 @@ impl Slice for Timer {
 
     #[inline]
     fn is_over(&mut self) -> bool {
-        match self.steps_to_look {
+        match self.steps_to_check {
             0 => {}
-            1 => self.look(),
-            _ => self.steps_to_look -= 1,
+            1 => self.check_clock(),
+            _ => self.steps_to_check -= 1,
         }
-        self.steps_to_look == 0
+        self.steps_to_check == 0
     }
 }

@@ -81,11 +81,11 @@ fn cell<'a>(table: &Table, at: usize, value: &'a Value) -> Result<Cell<'a>, Stri
             .or_else(|| Cell::new(value, column.kind)),
         _ => Cell::new(value, column.kind),
     };
-    // Nobody chose the types of a table of ours, so they are no licence to convert or round.
-    let is_bent = |cell: &Cell| {
+    // Nobody chose the types of a table that fanwise created, so a value must not be converted or rounded to fit them.
+    let is_altered = |cell: &Cell| {
         table.is_ours && (column.better_kind(value).is_some() || alters(column, cell, value))
     };
-    cell.filter(|it| holds(column, it) && !is_bent(it))
+    cell.filter(|it| holds(column, it) && !is_altered(it))
         .ok_or_else(|| {
             let found = match (column.kind, Kind::of(value)) {
                 (Kind::Float | Kind::Numeric | Kind::Decimal, Kind::Decimal) => {

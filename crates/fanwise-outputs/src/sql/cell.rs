@@ -1,4 +1,4 @@
-//! Converts a value for a kind of column. What a database would bend without a word is refused here.
+//! Converts a value for a kind of column. What a database would silently change is refused here.
 
 use std::borrow::Cow;
 

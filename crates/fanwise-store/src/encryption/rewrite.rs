@@ -24,7 +24,7 @@ const RETRY_PAUSE: Duration = Duration::from_secs(10);
 const ROOM_TIME_MAX: Duration = Duration::from_secs(30);
 const ROOM_PAUSE: Duration = Duration::from_millis(100);
 
-/// Where a rewrite goes on.
+/// How far a rewrite has got.
 struct Rewrite {
     tables: &'static [Table],
     from: Vec<u8>,

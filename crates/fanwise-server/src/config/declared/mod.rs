@@ -34,8 +34,8 @@ use crate::Services;
 use crate::options::access::AccessOptions;
 
 /// How long a node waits for the rest of its cluster to answer. Someone is waiting for the outcome of a reload.
-const START_PATIENCE: Duration = Duration::from_secs(120);
-const RELOAD_PATIENCE: Duration = Duration::from_secs(45);
+const START_RETRY_TIME: Duration = Duration::from_secs(120);
+const RELOAD_RETRY_TIME: Duration = Duration::from_secs(45);
 const RETRY_PAUSE: Duration = Duration::from_millis(500);
 
 const OUTRANKED: &str = "the cluster follows a later file, so this one's topics, queues, subscriptions, triggers and jobs \
@@ -145,7 +145,7 @@ impl<'a> Declarations<'a> {
     /// Call it after a dry run.
     pub async fn apply(&self, server: &Services) -> Result<Changes> {
         let real = self.reconciler(server, server.engine.clone(), server.aws.clone(), true);
-        if self.has_no_say(server) {
+        if self.leaves_resources_alone(server) {
             real.declare_quotas().await?;
             return Ok(real.into_changes());
         }
@@ -159,7 +159,7 @@ impl<'a> Declarations<'a> {
     }
 
     /// A node may have a file just for its settings and keys, beside nodes whose files declare the resources.
-    fn has_no_say(&self, server: &Services) -> bool {
+    fn leaves_resources_alone(&self, server: &Services) -> bool {
         let has_declared = server.declared.borrow().is_some()
             || (!server.is_node() && subscriptions::any_is_declared(&server.engine));
         let has_no_file = self.config.path.as_os_str().is_empty();
@@ -196,7 +196,10 @@ impl<'a> Declarations<'a> {
         &self,
         attempt: impl Fn() -> F,
     ) -> Result<T> {
-        let deadline = Instant::now() + self.previous.map_or(START_PATIENCE, |_| RELOAD_PATIENCE);
+        let deadline = Instant::now()
+            + self
+                .previous
+                .map_or(START_RETRY_TIME, |_| RELOAD_RETRY_TIME);
         loop {
             match attempt().await {
                 Err(error) if error.is::<Unavailable>() && Instant::now() < deadline => {}
@@ -213,10 +216,10 @@ impl<'a> Declarations<'a> {
         compares_jobs: bool,
     ) -> Result<Changes> {
         let own = self.reconciler(server, server.engine.clone(), server.aws.clone(), false);
-        if self.has_no_say(server) {
+        if self.leaves_resources_alone(server) {
             return own.declare_quotas().await.map(|()| own.into_changes());
         }
-        // What the later file has set might not go together with this one, which must not stop the node.
+        // The cluster follows a later file. This one may conflict with what that has set, and must not stop the node for it.
         if server.is_node() && self.proposal(server).is_outranked(&server.engine).await? {
             return own.declare_quotas().await.map(|()| outranked(own));
         }

@@ -21,13 +21,13 @@ pub type Section = Vec<Spanned<Entry>>;
 const OWN_KEYS: [&str; 3] = ["topic", "queue", "url"];
 
 #[derive(PartialEq, Eq, PartialOrd, Ord)]
-struct Ends {
+struct SubscriptionKey {
     topic_arn: String,
     protocol: &'static str,
     endpoint: String,
 }
 
-impl Ends {
+impl SubscriptionKey {
     fn find<'c>(&self, catalog: &'c Catalog) -> Option<&'c Arc<Subscription>> {
         catalog.subscription_to(catalog.topics.get(&self.topic_arn)?.meta.id, &self.endpoint)
     }
@@ -55,17 +55,18 @@ impl Reconciler<'_> {
     pub(super) async fn declare_subscriptions(&self) -> Result<()> {
         let mut declared = BTreeSet::new();
         for entry in &self.config.sections.subscriptions {
-            let ends = self.ends(entry)?;
-            let before = self.engine.lookup(|catalog| ends.find(catalog).cloned());
-            self.declare_subscription(entry.get_ref(), &ends).await?;
+            let wanted = self.subscription_key(entry)?;
+            let before = self.engine.lookup(|catalog| wanted.find(catalog).cloned());
+            self.declare_subscription(entry.get_ref(), &wanted).await?;
             let found = |catalog: &Catalog| {
-                ends.find(catalog)
+                wanted
+                    .find(catalog)
                     .map(|it| (describe(catalog, it), it.clone()))
             };
             if let Some((name, after)) = self.engine.lookup(found) {
                 self.report_change(name, entry.get_ref(), before, Some(after));
             }
-            if !declared.insert(ends) {
+            if !declared.insert(wanted) {
                 return Err(self.mistake(
                     entry.span(),
                     "an earlier subscription has the same topic and endpoint",
@@ -76,7 +77,7 @@ impl Reconciler<'_> {
         self.remove_all_but(&declared).await
     }
 
-    async fn mark(&self, declared: &BTreeSet<Ends>) -> Result<()> {
+    async fn mark(&self, declared: &BTreeSet<SubscriptionKey>) -> Result<()> {
         let mark = |edit: &mut Edit| {
             let catalog = edit.catalog();
             let found = declared.iter().filter_map(|it| it.find(catalog));
@@ -90,7 +91,7 @@ impl Reconciler<'_> {
         self.engine.edit(mark).await.map_err(unavailable)
     }
 
-    async fn remove_all_but(&self, declared: &BTreeSet<Ends>) -> Result<()> {
+    async fn remove_all_but(&self, declared: &BTreeSet<SubscriptionKey>) -> Result<()> {
         let gone: Vec<_> = self.engine.lookup(|catalog| {
             let kept: BTreeSet<_> = (declared.iter().filter_map(|it| it.find(catalog)))
                 .map(|it| it.meta.id)
@@ -131,7 +132,7 @@ impl Reconciler<'_> {
         Ok(stats.map_err(unavailable)?.depth.total())
     }
 
-    fn ends(&self, entry: &Spanned<Entry>) -> Result<Ends> {
+    fn subscription_key(&self, entry: &Spanned<Entry>) -> Result<SubscriptionKey> {
         let place = |key| place_of(entry.get_ref(), key).unwrap_or_default();
         let text = |key| match entry.get_ref().get(key) {
             None => Ok(None),
@@ -160,26 +161,26 @@ impl Reconciler<'_> {
             let what = format_args!("the topic {topic} does not exist; declare it under [topics]");
             return Err(self.mistake(place("topic"), what));
         }
-        Ok(Ends {
+        Ok(SubscriptionKey {
             topic_arn,
             protocol,
             endpoint,
         })
     }
 
-    async fn declare_subscription(&self, entry: &Entry, ends: &Ends) -> Result<()> {
+    async fn declare_subscription(&self, entry: &Entry, wanted: &SubscriptionKey) -> Result<()> {
         if let Some(place) = place_of(entry, "ReplayPolicy") {
             return Err(self.mistake(place, "ReplayPolicy starts a replay, which no restart should do; set it with SetSubscriptionAttributes"));
         }
         let (call, attributes) = (
-            self.aws.call_as_owner(&ends.topic_arn),
+            self.aws.call_as_owner(&wanted.topic_arn),
             self.attributes(entry, &OWN_KEYS)?,
         );
         let subscribe = |attributes| {
             let input = Subscribe {
-                topic_arn: ends.topic_arn.clone(),
-                protocol: ends.protocol.into(),
-                endpoint: ends.endpoint.clone(),
+                topic_arn: wanted.topic_arn.clone(),
+                protocol: wanted.protocol.into(),
+                endpoint: wanted.endpoint.clone(),
                 attributes,
                 return_subscription_arn: true,
             };
@@ -192,7 +193,7 @@ impl Reconciler<'_> {
                 return Err(unavailable(error.message));
             }
             Err(_) => {
-                let key = if ends.protocol == "sqs" {
+                let key = if wanted.protocol == "sqs" {
                     "queue"
                 } else {
                     "url"

@@ -31,7 +31,7 @@ pub struct Version {
     pub modified_ms: Option<u64>,
 }
 
-/// A node's wish that the cluster follow its file.
+/// A node's request that the cluster follow its file.
 pub struct Proposal<'a> {
     pub version: &'a Version,
     /// The digest of the file that the node has had until now.
@@ -80,7 +80,7 @@ impl History {
 
     fn outranks(&self, proposal: &Proposal) -> bool {
         let (current, version) = (&self.current, proposal.version);
-        // Whoever replaces the current file on a running node means it, even if that is a way back.
+        // Whoever replaces the current file on a running node intends to, even if the new file is an older one.
         let is_meant = proposal.is_forced || proposal.replaces.as_ref() == Some(&current.digest);
         let is_older = self.superseded.contains(&version.digest)
             || (version.modified_ms.zip(current.modified_ms)).is_some_and(|(own, its)| own < its);
