@@ -11,7 +11,7 @@ use crate::world::World;
 const BODIES: [&str; 3] = ["0", "1", "2"];
 
 /// The seconds for which a transfer may wait for a shard.
-const TRIES_MAX: usize = 60;
+const WAIT_SECONDS_MAX: usize = 60;
 
 pub async fn step(world: &World) {
     let key = format!("Joiner{}", world.stamp());
@@ -79,7 +79,7 @@ async fn send(world: &World, queue: Id) {
 
 async fn check(world: &World, queue: Id) {
     let mut found = Vec::new();
-    for _ in 0..TRIES_MAX {
+    for _ in 0..WAIT_SECONDS_MAX {
         let peek = async |engine: &Engine| engine.peek(queue, 0, usize::MAX).await;
         let (_, messages) = world.insist(peek).await;
         found = Vec::from_iter(messages.into_iter().map(|it| it.message.body));
