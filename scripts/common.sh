@@ -44,6 +44,18 @@ need_cluster() {
     need /usr/sbin/haproxy haproxy
 }
 
+# Has the tests start conda-forge's newest PostgreSQL.
+use_newest_postgres() {
+    need_conda postgres postgresql=18
+    export FANWISE_TEST_POSTGRES_BIN="$PWD/target/tools/postgres/bin"
+}
+
+# Has the tests put PgBouncer between a cluster's nodes and PostgreSQL.
+use_pgbouncer() {
+    need /usr/sbin/pgbouncer pgbouncer
+    export FANWISE_TEST_PGBOUNCER=1
+}
+
 # Installs the servers that jobs write to. The tests start them.
 need_databases() {
     need_postgres

@@ -6,6 +6,7 @@ As a program, it runs a command against three fresh nodes, filling in `{endpoint
 import contextlib
 import functools
 import json
+import os
 import select
 import shutil
 import signal
@@ -17,7 +18,7 @@ import threading
 import time
 from pathlib import Path
 
-from databases import Postgres
+from databases import PASSWORD, Database, Postgres
 from harness import BINARY, Endpoint, Server, free_port
 from job_user import eventually
 
@@ -34,6 +35,25 @@ listen fanwise
   balance roundrobin
   option httpchk GET /health
   default-server check inter 500ms fall 2 rise 1 on-marked-down shutdown-sessions
+"""
+
+POOLER = """
+[databases]
+* = host=127.0.0.1 port={target}
+[pgbouncer]
+listen_addr = 127.0.0.1
+listen_port = {port}
+unix_socket_dir =
+auth_type = plain
+auth_file = users
+pool_mode = transaction
+server_round_robin = 1
+server_login_retry = 0.2
+max_client_conn = 500
+client_tls_sslmode = allow
+client_tls_cert_file = {files}/server.pem
+client_tls_key_file = {files}/server.key
+server_tls_sslmode = require
 """
 
 
@@ -91,12 +111,40 @@ class Link:
                     (far if source is near else near).sendall(data)
 
 
+class Pooler(Database):
+    """PgBouncer in front of one port of a server, with that server's certificate."""
+
+    user = Postgres.user
+
+    def __init__(self, server, port):
+        super().__init__()
+        (self.folder / "users").write_text(f'"test" "{PASSWORD}"\n')
+        (self.folder / "pool.ini").write_text(POOLER.format(port=self.port, target=port, files=server.folder))
+        program = shutil.which("pgbouncer") or "/usr/sbin/pgbouncer"
+        self.spawn(
+            program, "pool.ini", probe=lambda: socket.create_connection((self.host, self.port)).close()
+        )
+
+
 class ReplicatedPostgres(Postgres):
-    """A server that can be restarted, and replaced by a synchronous standby."""
+    """A server that can be restarted, and replaced by a synchronous standby.
+
+    With FANWISE_TEST_PGBOUNCER set, `port` and `standby_port` are poolers', which only `connect` passes by.
+    """
+
+    # The ports of the server and of its standby.
+    own_ports = None
 
     def __init__(self):
         super().__init__()
-        self.command, self.standby_port, self.standby = self.process.args, free_port(), None
+        self.command, self.standby, self.poolers = self.process.args, None, []
+        self.own_ports = [self.port, free_port()]
+        if os.environ.get("FANWISE_TEST_PGBOUNCER"):
+            self.poolers = [Pooler(self, it) for it in self.own_ports]
+        self.port, self.standby_port = [it.port for it in self.poolers] or self.own_ports
+
+    def connect(self, name="test"):
+        return super().connect(name, self.own_ports and self.own_ports[0])
 
     def create(self, name):
         self.execute(f"CREATE DATABASE {name}")
@@ -116,8 +164,18 @@ class ReplicatedPostgres(Postgres):
 
     def add_standby(self):
         programs = Path(self.command[0]).parent
-        self.run(programs / "pg_basebackup", "-d", self.url(), "-D", "standby", "-R", "-c", "fast", "-N")
-        command = [self.command[0], "-D", "standby", "-h", self.host, "-p", str(self.standby_port), "-k", ""]
+        self.run(
+            programs / "pg_basebackup",
+            "-d",
+            self.url(self.own_ports[0]),
+            "-D",
+            "standby",
+            "-R",
+            "-c",
+            "fast",
+            "-N",
+        )
+        command = [self.command[0], "-D", "standby", "-h", self.host, "-p", str(self.own_ports[1]), "-k", ""]
         command.append("--wal_retrieve_retry_interval=100ms")
         self.standby = subprocess.Popen(command, user=self.user, cwd=self.folder, stderr=subprocess.DEVNULL)
         self.execute("ALTER SYSTEM SET synchronous_standby_names = '*'")
@@ -131,9 +189,12 @@ class ReplicatedPostgres(Postgres):
         self.process.send_signal(signal.SIGQUIT)
         self.process.wait()
         self.process, self.port, self.standby = self.standby, self.standby_port, None
+        del self.own_ports[0]
         self.execute("SELECT pg_promote()")
 
     def close(self):
+        for pooler in self.poolers:
+            pooler.close()
         if self.standby:
             self.standby.send_signal(signal.SIGQUIT)
             self.standby.wait()

@@ -123,7 +123,8 @@ class Postgres(Sql):
 
     def __init__(self, *settings):
         super().__init__()
-        found = shutil.which("initdb") or max(Path("/usr/lib/postgresql").glob("*/bin/initdb"))
+        chosen = os.environ.get("FANWISE_TEST_POSTGRES_BIN")
+        found = shutil.which("initdb", path=chosen) or max(Path("/usr/lib/postgresql").glob("*/bin/initdb"))
         programs = Path(found).resolve().parent
         (self.folder / "password").write_text(PASSWORD)
         (self.folder / "password").chmod(0o644)
@@ -138,8 +139,8 @@ class Postgres(Sql):
         with self.connect("postgres") as connection:
             connection.execute("CREATE DATABASE test")
 
-    def connect(self, name="test"):
-        url = self.url().removesuffix("test") + name
+    def connect(self, name="test", port=None):
+        url = self.url(port).removesuffix("test") + name
         return psycopg.connect(url, autocommit=True, sslmode="disable", prepare_threshold=None)
 
 

@@ -51,7 +51,7 @@ def test_groups_spread_over_every_database(cluster, postgres):
     assert depth["Attributes"] == {"ApproximateNumberOfMessages": "60"}
     for parity, name in enumerate(["one", "two"]):
         with postgres.connect(name) as connection:
-            bodies = "SELECT DISTINCT get_byte(key, 0) FROM fanwise.records WHERE get_byte(key, 1) = 1"
+            bodies = "SELECT DISTINCT id >> 56 FROM fanwise.commits WHERE position('{}' IN content) > 0"
             shards = [shard for (shard,) in connection.execute(bodies)]
         assert len(shards) > 4 and all(shard % 2 == parity for shard in shards)
     links = "SELECT DISTINCT ssl FROM pg_stat_ssl JOIN pg_stat_activity USING (pid)"
@@ -154,9 +154,10 @@ def test_of_two_restores_at_once_only_the_later_succeeds(
     sqs, name = server.client("sqs"), f"raced{order[0]}"
     url, store = sqs.create_queue(QueueName="q")["QueueUrl"], postgres.create(name)
 
-    def commits():
+    def restores_begun():
+        begun = "SELECT epoch FROM fanwise.fences, fanwise.commits WHERE shard = 15 AND id = 1"
         with postgres.connect(name) as connection, contextlib.suppress(psycopg.errors.UndefinedTable):
-            return connection.execute("SELECT commits FROM fanwise.fences WHERE shard = 0").fetchone()[0]
+            return connection.execute(begun).fetchone()
 
     with contextlib.ExitStack() as stack:
         restores = []
@@ -170,7 +171,7 @@ def test_of_two_restores_at_once_only_the_later_succeeds(
             process.stdin.flush()
             restores.append((process, backup[-1:]))
             # It has begun, and waits for its last byte.
-            eventually(lambda count=count: commits() == count)
+            eventually(lambda count=count: restores_begun() == (count,))
         for process, rest in (restores[at] for at in order):
             process.communicate(rest, timeout=60)
     assert [process.returncode for process, _ in restores] == [1, 0]

@@ -85,6 +85,7 @@ def files_of(folder):
 def rows_of(url):
     with psycopg.connect(url) as connection:
         sql = """SELECT key || value FROM fanwise.records UNION ALL SELECT content FROM fanwise.editions
+            UNION ALL SELECT content FROM fanwise.commits
             UNION ALL SELECT secret || private_key FROM fanwise.charter ORDER BY 1"""
         return [row[0] for row in connection.execute(sql)]
 

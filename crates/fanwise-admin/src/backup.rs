@@ -8,8 +8,9 @@ use std::task::{Context, Poll};
 
 use anyhow::{Context as _, Result};
 use bytes::Bytes;
+use fanwise_engine::Engine;
 use fanwise_outputs::Snapshot;
-use fanwise_store::{BackupWriter, Store};
+use fanwise_store::{BackupWriter, Store, Totals};
 use http::{Method, Response, StatusCode};
 use http_body_util::{Either, Full};
 use hyper::body::{Body, Frame};
@@ -28,7 +29,7 @@ const CHUNKS_WAITING: usize = 4;
 
 #[derive(Clone)]
 pub struct Backups {
-    store: Option<Arc<dyn Store>>,
+    engine: Engine,
     outputs: PathBuf,
     permits: Arc<Semaphore>,
 }
@@ -36,15 +37,15 @@ pub struct Backups {
 /// Handlers return whole bodies, so a backup rides in its response's extensions until [`with_body`] streams it.
 #[derive(Clone)]
 struct Download {
-    store: Arc<dyn Store>,
+    engine: Engine,
     outputs: PathBuf,
     _permit: Arc<OwnedSemaphorePermit>,
 }
 
 impl Backups {
-    pub fn new(store: Option<Arc<dyn Store>>, data: &Path) -> Self {
+    pub fn new(engine: Engine, data: &Path) -> Self {
         Self {
-            store,
+            engine,
             outputs: data.join(OUTPUTS),
             permits: Arc::new(Semaphore::new(RUNNING_MAX)),
         }
@@ -58,12 +59,6 @@ impl Backups {
                 "a backup is fetched with GET",
             ));
         }
-        let Some(store) = self.store.clone() else {
-            return Err(Refusal::new(
-                StatusCode::CONFLICT,
-                "a cluster keeps its data in PostgreSQL; back that up with its own tools",
-            ));
-        };
         let Ok(permit) = self.permits.clone().try_acquire_owned() else {
             return Err(Refusal::new(
                 StatusCode::SERVICE_UNAVAILABLE,
@@ -72,7 +67,7 @@ impl Backups {
         };
         let mut response = reply(StatusCode::OK, "application/octet-stream", Bytes::new());
         response.extensions_mut().insert(Download {
-            store,
+            engine: self.engine.clone(),
             outputs: self.outputs.clone(),
             _permit: Arc::new(permit),
         });
@@ -105,11 +100,21 @@ impl Download {
     }
 
     fn write(&self, writer: impl Write) -> Result<()> {
-        let mut backup = BackupWriter::new(writer, self.store.keyring())?;
+        let totals = match self.engine.store() {
+            Some(store) => self.write_with_files(&**store, writer)?,
+            // A cluster's nodes keep no files.
+            None => self.engine.back_up(writer)?,
+        };
+        info!("sent a backup of {} records", totals.records);
+        Ok(())
+    }
+
+    fn write_with_files(&self, store: &dyn Store, writer: impl Write) -> Result<Totals> {
+        let mut backup = BackupWriter::new(writer, store.keyring())?;
         // While no job can write, a database has every row that a checkpoint counts, and none from input that comes later.
         let (databases, pause) =
             Snapshot::take_all(&self.outputs).context("cannot read the jobs' databases")?;
-        let totals = backup.add_store(&*self.store, || drop(pause))?;
+        let totals = backup.add_store(store, || drop(pause))?;
         for database in databases {
             let scratch = tempfile::tempdir().context("cannot make a temporary folder")?;
             let (name, copy) = (
@@ -122,8 +127,7 @@ impl Download {
             backup.add_file(&name, &copy)?;
         }
         backup.finish()?;
-        info!("sent a backup of {} records", totals.records);
-        Ok(())
+        Ok(totals)
     }
 }
 

@@ -65,7 +65,7 @@ impl Admin {
         let watches = Arc::new(Watches::new(engine.clone()));
         tokio::spawn(watches.clone().maintain());
         Self {
-            backups: Backups::new(engine.store().cloned(), data),
+            backups: Backups::new(engine.clone(), data),
             monitor: Arc::default(),
             commands: None,
             engine,

@@ -66,6 +66,12 @@ impl Broker {
         })
     }
 
+    /// The numbers and sizes of about `count` messages that receives of `turn` each are likely to take next, soonest first.
+    pub fn upcoming(&self, queue: Id, turn: usize, count: usize) -> Vec<(u64, u32)> {
+        let state = self.queues.get(&queue);
+        state.map_or_else(Vec::new, |it| it.backlog.upcoming(turn, count))
+    }
+
     /// Whether a receive with this attempt id would repeat an earlier one.
     pub fn knows_attempt(&self, now: Time, queue: Id, attempt_id: &str) -> Result<bool, Error> {
         let name = (self.state(queue)?.backlog.id, attempt_id.to_owned());

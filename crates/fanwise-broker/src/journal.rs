@@ -15,6 +15,9 @@ use crate::output::Commit;
 const BYTES_MAX: usize = 8 << 20;
 const RECORDS_MAX: usize = 2048;
 
+/// A cluster's store gives a record a row of its own only if it outlives about twice this many commits.
+pub const SHARD_RECORDS_MAX: usize = 512;
+
 /// How many pages and records one commit folds at most, plus one for each page that it changed itself.
 const FOLD_SLICE: usize = 128;
 

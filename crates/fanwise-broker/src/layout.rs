@@ -154,6 +154,9 @@ pub fn last_number(key: &[u8]) -> Option<u64> {
     key.last_chunk().copied().map(u64::from_be_bytes)
 }
 
+/// Small enough that reading one message is cheap. A larger message has a block to itself.
+pub const BLOCK_BYTES: usize = 8 * 1024;
+
 /// A message's number is its block's, followed by this many bits for its place there.
 pub(crate) const PLACE_BITS: u32 = 8;
 

@@ -18,6 +18,7 @@ mod journal;
 pub mod layout;
 mod logs;
 mod memory;
+mod merge;
 mod moves;
 mod numbering;
 mod ops;
@@ -35,6 +36,7 @@ mod varint;
 
 pub use dedup::DedupKeys;
 pub use logs::Segment;
+pub use merge::{Merge, MergedBodies};
 pub use numbering::id_after;
 pub use outbox::{FIRST_LOCAL_ID, TransferAction, TransferBatch};
 pub use output::{Commit, Write};

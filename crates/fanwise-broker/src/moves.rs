@@ -27,6 +27,27 @@ pub struct Move {
     whole: u64,
 }
 
+impl Move {
+    pub fn source(&self) -> Id {
+        self.task.request.source
+    }
+
+    /// Adds another shard's part. The sum cannot run on, since each part had an end of its own.
+    pub fn cancelled_with(mut self, other: Option<Self>) -> Self {
+        if self.task.status == MoveStatus::Running {
+            self.task.status = MoveStatus::Cancelled;
+        }
+        if let Some(Self { task: other, .. }) = other {
+            self.task.total += other.total;
+            self.task.moved += other.moved;
+            if self.task.status == MoveStatus::Completed {
+                self.task.status = other.status;
+            }
+        }
+        self
+    }
+}
+
 #[derive(Clone, Copy)]
 struct Running {
     source: Id,

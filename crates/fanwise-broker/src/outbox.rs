@@ -9,6 +9,7 @@ use std::sync::Arc;
 use fanwise_model::{Entry, Id, Meta, Time, Topic};
 use serde::{Deserialize, Serialize};
 
+use crate::journal::SHARD_RECORDS_MAX;
 use crate::layout::{Key, PLACE_BITS, tag};
 use crate::output::Commit;
 use crate::records::Record;
@@ -65,7 +66,12 @@ pub(crate) struct Outbox {
     pub transfers: u64,
 }
 
-fn key(to: ShardId, number: u64) -> Key {
+/// The mark that holds the last batch taken from a shard.
+pub(crate) fn taken_mark(from: ShardId) -> String {
+    format!("parcels/{}", from.0)
+}
+
+pub(crate) fn key(to: ShardId, number: u64) -> Key {
     Key::new(tag::TRANSFERS).number(to.0.into()).number(number)
 }
 
@@ -111,10 +117,16 @@ impl Broker {
     /// Makes this broker a shard of a cluster. Call it after each recovery, before anything else.
     pub fn become_shard(&mut self, shard: ShardId) {
         self.outbox.here = Some(shard);
+        self.limit_journal(SHARD_RECORDS_MAX);
         let first = shard.first_number();
         self.out.blocks.open = self.out.blocks.open.max(first >> PLACE_BITS);
         self.next_position = self.next_position.max(first + 1);
         self.last_id = self.last_id.max(FIRST_LOCAL_ID);
+    }
+
+    /// Whether all its numbers are such as shard 0 gives out. Those of a merged store are not.
+    pub fn fits_first_shard(&self) -> bool {
+        ShardId::of(self.next_position) == ShardId::HOME
     }
 
     /// Publishes each message, or leaves that to the shard that accepts its group.
@@ -256,9 +268,15 @@ impl Broker {
 
 /// Receiving. The caller has brought the catalog as far as the sender's.
 impl Broker {
+    /// Has a merged store stand in for the shard that one of its own batches is bound for, or with `None` stop that.
+    pub fn act_as(&mut self, shard: Option<ShardId>) {
+        self.outbox.here = shard;
+        self.set_mark(&taken_mark(ShardId::HOME), None);
+    }
+
     /// Notes a batch as taken. Returns false if it was before.
     pub fn take_batch(&mut self, from: ShardId, number: u64) -> bool {
-        let mark = format!("parcels/{}", from.0);
+        let mark = taken_mark(from);
         let is_new = self.mark(&mark) < Some(number);
         if is_new {
             self.set_mark(&mark, Some(number));

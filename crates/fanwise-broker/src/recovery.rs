@@ -240,11 +240,11 @@ fn backlog<'a>(
     (backlog, &mut broker.out)
 }
 
-fn json<T: DeserializeOwned>(value: &[u8]) -> Option<T> {
+pub(crate) fn json<T: DeserializeOwned>(value: &[u8]) -> Option<T> {
     serde_json::from_slice(value).ok()
 }
 
-fn packed<T: DeserializeOwned>(value: &[u8]) -> Option<T> {
+pub(crate) fn packed<T: DeserializeOwned>(value: &[u8]) -> Option<T> {
     postcard::from_bytes(value).ok()
 }
 

@@ -221,7 +221,7 @@ impl Broker {
         Some(std::mem::take(commit))
     }
 
-    /// Shortens the journal, so that a test reaches its folding in few commits.
+    /// Has the journal folded once it has this many records.
     pub fn limit_journal(&mut self, records_max: usize) {
         self.out.journal.records_max = records_max;
     }

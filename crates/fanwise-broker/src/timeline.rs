@@ -111,6 +111,11 @@ impl Timeline {
         entry.expires = self.time_of_day(expires);
     }
 
+    /// Whether a mark is a step or a stop.
+    pub(crate) fn has_mark(name: &str) -> bool {
+        name.starts_with(STEP) || name.starts_with(STOP)
+    }
+
     /// Takes note of a stored mark, if it is a step or a stop. They come in order.
     pub(crate) fn restore(&mut self, mark: &str, value: u64) {
         let time = |prefix| mark.strip_prefix(prefix)?.parse::<Time>().ok();

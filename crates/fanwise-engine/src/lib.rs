@@ -47,6 +47,7 @@ pub mod cluster {
         Report, SHORT_LEASE, Scheduler, Undelivered, View, cut_off, founding, least_loaded,
     };
     pub use crate::router::PeerService;
+    pub use crate::shard::merge;
 }
 
 /// The outcome of an engine's call.

@@ -13,9 +13,9 @@ use tokio_postgres::Row;
 use tokio_postgres::types::Type;
 
 use crate::pool::{Connection, PAUSE, Parameters};
+use crate::recent::record_key;
 use crate::registry::{CATALOG_TIME, LOCK_CHARTER, Postgres};
 use crate::setup::{self, State};
-use crate::store::record_key;
 use crate::{Result, failure};
 
 /// The contexts of the charter's encrypted columns.

@@ -2,15 +2,19 @@
 //!
 //! What nodes do with these is in `fanwise_engine::cluster`. `docs/cluster.md` describes the whole.
 
+mod backup;
 mod clock;
 mod connector;
 mod durability;
 mod encryption;
 mod peers;
 mod pool;
+mod reader;
+mod recent;
 mod registry;
 mod schema;
 mod setup;
+mod space;
 mod store;
 mod url;
 mod writer;
@@ -18,9 +22,9 @@ mod writer;
 use std::io::Read;
 use std::sync::Arc;
 
-use fanwise_engine::cluster::{NodeParts, Registry, ShardId, View, founding};
-use fanwise_engine::{Clock, Engine, Limits, StartError, SystemClock};
-use fanwise_store::{Keyring, StoreError, Totals};
+use fanwise_engine::cluster::{NodeParts, Registry, ShardId, View};
+use fanwise_engine::{Engine, Limits, StartError};
+use fanwise_store::{CheckedBackup, Keyring, StoreError, Totals};
 
 pub use crate::connector::Connector;
 pub use crate::peers::{PeerListener, is_peer};
@@ -71,14 +75,25 @@ impl Cluster {
     }
 
     /// Starts a node that peers reach at `address`, and founds the cluster if the databases are empty.
+    ///
+    /// With `bytes_max`, it refuses messages before its tables in any one database reach that size.
     pub async fn join(
         self,
         address: String,
         limits: Limits,
+        bytes_max: Option<u64>,
     ) -> Result<(Engine, PeerListener), StartError> {
         let keys = setup::establish(&self.0, State::Forming).await?;
         let tls = peers::Tls::new(&keys)?;
         self.0.view().await?;
+        for (database, limit) in self
+            .0
+            .databases
+            .iter()
+            .filter_map(|it| Some((it, bytes_max?)))
+        {
+            database.space.watch(&database.control, limit).await?;
+        }
         let (engine, service) = Engine::join(NodeParts {
             clock: self.0.clock.clone(),
             registry: self.0,
@@ -98,15 +113,9 @@ impl Cluster {
         RUNTIME.block_on(self.0.view())
     }
 
-    /// Founds a cluster whose home shard is a single server's backup. Blocks. No node starts until it succeeds.
-    pub fn restore(&self, backup: impl Read) -> Result<Totals, StartError> {
-        let keys = RUNTIME.block_on(setup::establish(&self.0, State::Restoring))?;
-        let store = RUNTIME.block_on(self.0.emptied_home())?;
-        let (epoch, store) = (store.epoch, store.encrypt(self.0.keys.clone())?);
-        let totals = fanwise_store::restore(backup, &*store)?;
-        let founded = founding(&*store, SystemClock.wall(), keys.secret)?;
-        RUNTIME.block_on(setup::finish_restoring(&self.0, epoch, founded))?;
-        Ok(totals)
+    /// Founds a cluster from a cluster's backup, or with a single server's as its shard 0. Blocks. No node starts until it succeeds.
+    pub fn restore(&self, backup: CheckedBackup<impl Read>) -> Result<Totals, StartError> {
+        backup::restore(&self.0, backup)
     }
 
     /// The registry alone, as a node would use it.

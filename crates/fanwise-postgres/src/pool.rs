@@ -8,7 +8,7 @@ use std::sync::{Arc, LazyLock};
 use std::time::Duration;
 
 use parking_lot::Mutex;
-use tokio::runtime::{Builder, Runtime};
+use tokio::runtime::{Builder, Handle, Runtime};
 use tokio::sync::Semaphore;
 use tokio::time::{Instant, sleep, timeout};
 use tokio_postgres::types::{ToSql, Type};
@@ -28,7 +28,7 @@ const STALL: Duration = Duration::from_millis(900);
 pub const PERSISTENCE: Duration = Duration::from_secs(10);
 pub const PAUSE: Duration = Duration::from_millis(100);
 
-/// Drives every connection, so that commits and renewals never queue behind clients' requests.
+/// Drives connections, so that renewals and reads never queue behind clients' requests.
 pub static RUNTIME: LazyLock<Runtime> = LazyLock::new(|| {
     let runtime = Builder::new_multi_thread()
         .worker_threads(1)
@@ -54,6 +54,7 @@ pub struct Pool {
     permits: Semaphore,
     /// Shared by a database's pools, so that after a failover not each must wait for a dead connection in turn.
     stalls: Arc<AtomicU64>,
+    is_driven_by_caller: bool,
 }
 
 impl Pool {
@@ -63,6 +64,7 @@ impl Pool {
             idle: <_>::default(),
             permits: Semaphore::new(size),
             stalls: <_>::default(),
+            is_driven_by_caller: false,
         }
     }
 
@@ -71,6 +73,14 @@ impl Pool {
         Self {
             stalls: self.stalls.clone(),
             ..Self::new(&self.connector, size)
+        }
+    }
+
+    /// Has each connection run on the runtime that first needs it, rather than on [`RUNTIME`].
+    pub fn driven_by_caller(self) -> Self {
+        Self {
+            is_driven_by_caller: true,
+            ..self
         }
     }
 
@@ -92,7 +102,11 @@ impl Pool {
             return Ok(connection);
         }
         let connector = self.connector.clone();
-        let connecting = AbortOnDropHandle::new(RUNTIME.spawn(async move {
+        let runtime = match self.is_driven_by_caller {
+            true => Handle::current(),
+            false => RUNTIME.handle().clone(),
+        };
+        let connecting = AbortOnDropHandle::new(runtime.spawn(async move {
             let (client, socket) = connector.connect().await?;
             let _socket = AbortOnDropHandle::new(tokio::spawn(async { drop(socket.await) }));
             Ok(Connection {
@@ -102,7 +116,11 @@ impl Pool {
             })
         }));
         self.within(CONNECT_TIME, async {
-            connecting.await.expect("connecting does not panic")
+            match connecting.await {
+                Ok(connected) => connected,
+                // Its runtime is ending.
+                Err(_) => std::future::pending().await,
+            }
         })
         .await
     }

@@ -1,14 +1,16 @@
 //! Members, leases and the catalog's updates, as rows of the first database.
 
+use std::io::Write;
 use std::sync::Arc;
 use std::time::Duration;
 
 use async_trait::async_trait;
 use fanwise_engine::Clock;
 use fanwise_engine::cluster::{
-    CatalogLock, CatalogUpdate, LEASE, Member, NodeId, Registry, Report, SHORT_LEASE, ShardId, View,
+    CatalogLock, CatalogUpdate, LEASE, Member, NodeId, Registry, Report, SHORT_LEASE, Secret,
+    ShardId, View,
 };
-use fanwise_store::{KeyId, KeyUse, Keyring, Store};
+use fanwise_store::{KeyId, KeyUse, Keyring, Store, Totals};
 use futures_util::future::join_all;
 use tokio::task::spawn_blocking;
 use tokio::time::timeout;
@@ -19,12 +21,12 @@ use crate::clock::DatabaseClock;
 use crate::connector::Connector;
 use crate::encryption::catalog_context;
 use crate::pool::{Connection, Pool, STATEMENT_TIME};
-use crate::setup::overtaken;
-use crate::store::PostgresStore;
+use crate::space::Space;
+use crate::store::{PostgresStore, raise_fence};
 use crate::writer::Writer;
 use crate::{Result, failure};
 
-const UPDATES_AFTER: &str =
+pub const UPDATES_AFTER: &str =
     "SELECT version, content FROM fanwise.editions WHERE version > $1 ORDER BY version";
 
 /// How long a read or write of the catalog may take. A large one is written whole now and then.
@@ -44,6 +46,7 @@ pub struct Database {
     pub control: Arc<Pool>,
     pub reads: Pool,
     pub writer: Writer,
+    pub space: Arc<Space>,
 }
 
 #[derive(Clone)]
@@ -70,7 +73,8 @@ impl Postgres {
             let control = Arc::new(Pool::new(connector, 2));
             Arc::new(Database {
                 reads: control.sibling(3),
-                writer: Writer::start(control.sibling(1)),
+                writer: Writer::new(control.sibling(1)),
+                space: <_>::default(),
                 control,
             })
         };
@@ -88,27 +92,7 @@ impl Postgres {
     }
 
     pub fn database(&self, shard: ShardId) -> &Arc<Database> {
-        &self.databases[shard.index() % self.databases.len()]
-    }
-
-    /// Opens the home shard for a restore, without what an earlier one left there.
-    pub async fn emptied_home(&self) -> Result<PostgresStore> {
-        let sql = "UPDATE fanwise.leases SET epoch = epoch + 1
-            WHERE shard = 0 AND (SELECT state FROM fanwise.charter) = 'restoring' AND fanwise.guard() RETURNING epoch";
-        let lease = self.control().query(sql, &[]).await?.pop();
-        let epoch: i64 = lease.ok_or_else(overtaken)?.get(0);
-        let store = PostgresStore::open(self.database(ShardId::HOME), ShardId::HOME, epoch).await?;
-        let store = store.ok_or_else(overtaken)?;
-        // The fence stays locked, so no later restore writes before this has ended.
-        let sql = "WITH ours AS (
-                SELECT 1 FROM fanwise.fences, fanwise.charter
-                WHERE shard = 0 AND epoch = $1 AND state = 'restoring' AND fanwise.guard() FOR UPDATE OF fences
-            ), emptied AS (DELETE FROM fanwise.records WHERE EXISTS (SELECT FROM ours)) SELECT 1 FROM ours";
-        let ours = self
-            .control()
-            .query_within(Duration::from_secs(3600), sql, &[(&epoch, Type::INT8)])
-            .await?;
-        ours.first().map(|_| store).ok_or_else(overtaken)
+        &self.databases[self.database_of(shard)]
     }
 
     async fn read_view(&self, pool: &Pool) -> Result<View> {
@@ -145,7 +129,7 @@ impl Postgres {
         Ok(view)
     }
 
-    fn updates(&self, rows: Vec<Row>) -> Result<Vec<CatalogUpdate>> {
+    pub fn updates(&self, rows: Vec<Row>) -> Result<Vec<CatalogUpdate>> {
         let update = |row: Row| {
             Ok(CatalogUpdate {
                 version: row.get::<_, i64>(0) as u64,
@@ -241,19 +225,24 @@ impl Registry for Postgres {
             return Ok(None);
         };
         // One deadline for the whole claim, since claims queue for connections, and a database that hangs must not stall the node for long.
-        let opening = PostgresStore::open(self.database(shard), shard, lease.get(0));
+        let (database, epoch) = (self.database(shard).clone(), lease.get(0));
+        let raised = raise_fence(&database, shard, epoch);
         let late = |_| {
             failure(format!(
                 "PostgreSQL at {}: no answer in time",
                 self.database(shard).control.name()
             ))
         };
-        let Some(store) = timeout(STATEMENT_TIME, opening).await.map_err(late)?? else {
+        if !timeout(STATEMENT_TIME, raised).await.map_err(late)?? {
             return Ok(None);
-        };
+        }
         let keys = self.keys.clone();
-        let encrypted = spawn_blocking(move || store.encrypt(keys)).await;
-        encrypted.map_err(failure)?.map(Some)
+        let opened = spawn_blocking(move || PostgresStore::open(database, shard, epoch, keys));
+        opened.await.map_err(failure)?.map(Some)
+    }
+
+    fn database_of(&self, shard: ShardId) -> usize {
+        shard.index() % self.databases.len()
     }
 
     async fn release(&self, node: NodeId, shard: ShardId) -> Result<()> {
@@ -263,6 +252,10 @@ impl Registry for Postgres {
             (&i32::from(shard.0) as _, Type::INT4),
         ];
         self.control().query(sql, &parameters).await.map(drop)
+    }
+
+    fn back_up(&self, secret: Secret, writer: &mut dyn Write) -> Result<Totals> {
+        crate::backup::back_up(self, secret, writer)
     }
 
     async fn updates_after(&self, version: u64) -> Result<Vec<CatalogUpdate>> {

@@ -8,10 +8,11 @@ use crate::pool::{PAUSE, Pool};
 use crate::{Result, failure};
 
 /// A schema's version is the number of these that it has had. One that is released never changes.
-const MIGRATIONS: [&str; 3] = [
+const MIGRATIONS: [&str; 4] = [
     include_str!("schema-1.sql"),
     include_str!("schema-2.sql"),
     include_str!("schema-3.sql"),
+    include_str!("schema-4.sql"),
 ];
 
 /// The version that this release works with.

@@ -1,35 +1,25 @@
-//! One shard's records in PostgreSQL, for one lease. Reads and commits all fail once a later lease has opened it.
+//! One shard's records in PostgreSQL, for one lease. Commits, and reads of the database, fail once a later lease has opened it.
 //!
 //! Each lease of a shard has a greater number, its *epoch*. The shard's *fence* is a row with the latest epoch, which
 //! every statement checks.
 
 use std::collections::BTreeMap;
-use std::ops::ControlFlow;
 use std::sync::Arc;
-use std::time::Duration;
 
 use bytes::Bytes;
 use fanwise_engine::cluster::ShardId;
-use fanwise_store::{Batch, Keyring, ScanVisitor, SnapshotVisitor, Store, StoreError, Table};
-use parking_lot::Mutex;
-use tokio_postgres::Row;
+use fanwise_store::{
+    Batch, Committing, Keyring, Room, ScanVisitor, SnapshotVisitor, Store, StoreError, Table,
+};
+use parking_lot::{Mutex, RwLock};
 use tokio_postgres::types::Type;
-use xxhash_rust::xxh3::{xxh3_64, xxh3_64_with_seed};
 
-use crate::pool::{Connection, block_on};
+use crate::Result;
+use crate::pool::block_on;
+use crate::reader::{Reader, fenced_off, take_snapshot};
+use crate::recent::{Commit, Recent, record_key};
 use crate::registry::Database;
-use crate::writer::Commit;
-use crate::{Result, failure};
-
-/// A scan's pages grow until they have about this many bytes.
-const PAGE_BYTES: usize = 4 << 20;
-const PAGE_ROWS_MAX: usize = 8192;
-const SNAPSHOT_PAGE_TIME: Duration = Duration::from_secs(60);
-
-/// No row if the fence has moved, and one of nulls if the range is empty.
-const READ: &str = "SELECT found.* FROM fanwise.fences LEFT JOIN (
-        SELECT key, checksum, value FROM fanwise.records WHERE key >= $3 AND key < $4 ORDER BY key LIMIT $5
-    ) AS found ON true WHERE shard = $1 AND epoch = $2";
+use crate::writer::{Fenced, write};
 
 /// A commit that is cut off just before its last bytes keeps the fence locked, and no timeout of the database ends it.
 const END_STALLED_COMMIT: &str =
@@ -37,191 +27,127 @@ const END_STALLED_COMMIT: &str =
     WHERE shard = $1 AND epoch < $2 AND backend_xid = fences.xmax AND wait_event = 'ClientRead'";
 
 pub struct PostgresStore {
-    database: Arc<Database>,
-    shard: ShardId,
-    pub epoch: i64,
-    /// The number of the latest commit, or why there can be no more.
-    latest: Mutex<Result<i64, String>>,
+    reader: Reader,
+    epoch: i64,
+    /// `None` once a commit has failed in the database, which may then be ahead.
+    recent: RwLock<Option<Recent>>,
+    /// Why there can be no further commit.
+    stopped: Mutex<Option<String>>,
 }
 
-fn checksum(key: &[u8], value: &[u8]) -> i64 {
-    xxh3_64_with_seed(value, xxh3_64(key)) as i64
-}
-
-/// A record's key in `fanwise.records`.
-pub fn record_key(shard: ShardId, table: Table, key: &[u8]) -> Vec<u8> {
-    [&[shard.0, table as u8], key].concat()
+/// Waits for any commit of an earlier lease, and shuts out the rest. False if a later one was first.
+///
+/// This is a synchronous commit itself, so whatever is read afterwards is on the standby too.
+pub async fn raise_fence(database: &Database, shard: ShardId, epoch: i64) -> Result<bool> {
+    let sql = "UPDATE fanwise.fences SET epoch = $2 WHERE shard = $1 AND epoch < $2 AND fanwise.guard() RETURNING epoch";
+    let parameters = [
+        (&i32::from(shard.0) as _, Type::INT4),
+        (&epoch as _, Type::INT8),
+    ];
+    // Not every database allows this, and it is seldom needed.
+    let _ = database
+        .control
+        .query(END_STALLED_COMMIT, &parameters)
+        .await;
+    Ok(!database.control.query(sql, &parameters).await?.is_empty())
 }
 
 impl PostgresStore {
-    /// Has `keys`, if any, encrypt the shard. It blocks while the shard's plain text is being encrypted.
-    pub fn encrypt(self, keys: Option<Keyring>) -> Result<Arc<dyn Store>> {
-        let shard = self.shard.0;
-        let name = format!("shard {shard} of {}", self.database.reads.name());
-        fanwise_store::encrypt(self, keys, name, shard)
-    }
-
-    /// Waits for any commit of an earlier lease, and shuts out the rest. `None` if a later one was first.
-    ///
-    /// This is a synchronous commit itself, so whatever is read afterwards is on the standby too.
-    pub async fn open(
-        database: &Arc<Database>,
+    /// Opens a shard whose fence has been raised to `epoch`, and has `keys`, if any, encrypt it. Blocks.
+    pub fn open(
+        database: Arc<Database>,
         shard: ShardId,
         epoch: i64,
-    ) -> Result<Option<Self>> {
-        let sql = "UPDATE fanwise.fences SET epoch = $2 WHERE shard = $1 AND epoch < $2 AND fanwise.guard() RETURNING commits";
-        let parameters = [
-            (&i32::from(shard.0) as _, Type::INT4),
-            (&epoch as _, Type::INT8),
-        ];
-        let control = &database.control;
-        // Not every database allows this, and it is seldom needed.
-        let _ = control.query(END_STALLED_COMMIT, &parameters).await;
-        let fence = control.query(sql, &parameters).await?.pop();
-        Ok(fence.map(|row| Self {
-            database: database.clone(),
+        keys: Option<Keyring>,
+    ) -> Result<Arc<dyn Store>> {
+        let name = format!("shard {} of {}", shard.0, database.reads.name());
+        let reader = Reader {
+            database,
             shard,
+            epoch: Some(epoch),
+            snapshot: None,
+        };
+        let store = Self {
+            recent: RwLock::new(Some(reader.recent()?)),
+            reader,
             epoch,
-            latest: Mutex::new(Ok(row.get(0))),
-        }))
+            stopped: <_>::default(),
+        };
+        fanwise_store::encrypt(store, keys, name, shard.0)
     }
 
     fn key(&self, table: Table, key: &[u8]) -> Vec<u8> {
-        record_key(self.shard, table, key)
+        record_key(self.reader.shard, table, key)
     }
 
-    fn fenced_off(&self) -> StoreError {
-        failure(format!(
-            "shard {} has passed to another lease, or its database has lost commits",
-            self.shard.0
-        ))
+    fn with_recent<T>(&self, read: impl FnOnce(&Recent) -> T) -> Result<T> {
+        let found = self.recent.read().as_ref().map(read);
+        found.ok_or_else(|| fenced_off(self.reader.shard))
     }
 
-    fn write(&self, batch: &Batch, number: i64) -> Result<()> {
-        batch.check_limits()?;
-        let last_writes: BTreeMap<_, _> = batch
-            .ops()
-            .map(|op| ((op.table, op.key), op.value))
-            .collect();
-        let (shard, epoch, bytes) = (self.shard, self.epoch, batch.size_bytes());
-        let mut commit = Commit {
-            shard,
-            epoch,
-            number,
-            deleted: Vec::new(),
-            put: Vec::new(),
-            bytes,
-        };
-        for ((table, key), value) in last_writes {
-            let key = self.key(table, key);
-            match value {
-                Some(value) => {
-                    let checksum = checksum(&key, value);
-                    commit.put.push((key, checksum, value.clone()));
-                }
-                None => commit.deleted.push(key),
-            }
+    /// The store stays stopped until [`Self::finish`], so that a commit which is given up halfway is its last.
+    fn begin(&self, batch: &Batch, plan: impl FnOnce(&Recent) -> Commit) -> Result<Fenced> {
+        let mut stopped = self.stopped.lock();
+        if let Some(cause) = stopped.clone() {
+            return Err(StoreError::Stopped { cause });
         }
-        self.database
-            .writer
-            .commit(commit)?
-            .then_some(())
-            .ok_or_else(|| self.fenced_off())
+        (batch.check_limits()).inspect_err(|error| *stopped = Some(error.to_string()))?;
+        *stopped = Some("a commit has not finished".into());
+        let commit = Arc::new(self.with_recent(plan)?);
+        self.reader.database.space.note_write(commit.bytes());
+        let epoch = self.epoch;
+        Ok(Fenced { epoch, commit })
     }
 
-    /// The first rows of a range of whole keys, in order.
-    fn page(
-        &self,
-        snapshot: Option<&Arc<Connection>>,
-        from: Vec<u8>,
-        to: Vec<u8>,
-        limit: usize,
-    ) -> Result<Vec<Row>> {
-        let (database, snapshot) = (self.database.clone(), snapshot.cloned());
-        let (shard, epoch, limit) = (i32::from(self.shard.0), self.epoch, limit as i64);
-        let mut rows = block_on(async move {
-            let parameters = [
-                (&shard as _, Type::INT4),
-                (&epoch as _, Type::INT8),
-                (&from as _, Type::BYTEA),
-                (&to as _, Type::BYTEA),
-                (&limit as _, Type::INT8),
-            ];
-            match snapshot {
-                Some(it) => {
-                    database
-                        .reads
-                        .within(SNAPSHOT_PAGE_TIME, it.client.query_typed(READ, &parameters))
-                        .await
-                }
-                None => database.reads.persist(READ, &parameters).await,
-            }
-        })?;
-        if rows.is_empty() {
-            return Err(self.fenced_off());
+    fn finish(&self, commit: &Commit, has_passed: Result<bool>) -> Result<()> {
+        let outcome =
+            has_passed.and_then(|it| it.then_some(()).ok_or_else(|| fenced_off(commit.shard)));
+        match (&outcome, &mut *self.recent.write()) {
+            (Ok(()), Some(recent)) => recent.apply(commit),
+            (_, recent) => *recent = None,
         }
-        rows.retain(|row| row.get::<_, Option<&[u8]>>(0).is_some());
-        // A join promises no order, and sorting in the database would copy every value.
-        rows.sort_by(|one, other| one.get::<_, &[u8]>(0).cmp(other.get(0)));
-        Ok(rows)
-    }
-
-    fn visit(
-        &self,
-        snapshot: Option<&Arc<Connection>>,
-        mut from: Vec<u8>,
-        to: &[u8],
-        mut limit: usize,
-        visit: &mut ScanVisitor<'_>,
-    ) -> Result<()> {
-        loop {
-            let (rows, mut bytes) = (self.page(snapshot, from, to.to_vec(), limit)?, 0);
-            for row in &rows {
-                let (key, value): (&[u8], &[u8]) = (row.get(0), row.get(2));
-                if checksum(key, value) != row.get::<_, i64>(1) {
-                    let detail = format!("the record with key {key:02x?} fails its checksum");
-                    return Err(StoreError::Damaged {
-                        path: self.database.reads.name().into(),
-                        detail,
-                    });
-                }
-                if visit(key, value).is_break() {
-                    return Ok(());
-                }
-                bytes += key.len() + value.len();
-            }
-            let Some(last) = rows.get(limit - 1) else {
-                return Ok(());
-            };
-            from = [last.get(0), &[0][..]].concat();
-            limit = (limit * PAGE_BYTES / bytes).clamp(1, PAGE_ROWS_MAX.min(4 * limit));
-        }
+        *self.stopped.lock() = outcome.as_ref().err().map(ToString::to_string);
+        outcome
     }
 }
 
 impl Store for PostgresStore {
+    /// For what is seldom written. It leaves nothing in recent commits, so no old value outlives a change of keys there.
     fn commit(&self, batch: Batch) -> Result<()> {
-        let mut latest = self.latest.lock();
-        let number = latest
-            .clone()
-            .map_err(|cause| StoreError::Stopped { cause })?
-            + 1;
-        let written = self.write(&batch, number);
-        *latest = written
-            .as_ref()
-            .map(|()| number)
-            .map_err(ToString::to_string);
-        written
+        let fenced = self.begin(&batch, |recent| recent.plan_through(&batch))?;
+        let (database, commit) = (self.reader.database.clone(), fenced.commit.clone());
+        let passed = block_on(async move { write(&database.reads, &[fenced]).await });
+        self.finish(&commit, passed.map(|it| !it.is_empty()))
+    }
+
+    fn commit_async(&self, batch: Batch) -> Committing<'_> {
+        Box::pin(async move {
+            let database = &self.reader.database;
+            let bytes_max = database.space.recent_bytes_max();
+            let fenced = self.begin(&batch, |recent| recent.plan(&batch, bytes_max))?;
+            let commit = fenced.commit.clone();
+            self.finish(&commit, database.writer.commit(fenced).await)
+        })
     }
 
     fn get(&self, table: Table, key: &[u8]) -> Result<Option<Bytes>> {
-        let (key, mut found) = (self.key(table, key), None);
-        let after = [&key[..], &[0]].concat();
-        self.visit(None, key, &after, 1, &mut |_, value| {
-            found = Some(Bytes::copy_from_slice(value));
-            ControlFlow::Break(())
-        })?;
-        Ok(found)
+        Ok(self.get_many(table, &[key])?.pop().flatten())
+    }
+
+    fn get_many(&self, table: Table, keys: &[&[u8]]) -> Result<Vec<Option<Bytes>>> {
+        let keys: Vec<_> = keys.iter().map(|key| self.key(table, key)).collect();
+        let recent: Vec<_> = self.with_recent(|it| keys.iter().map(|key| it.get(key)).collect())?;
+        let unknown = keys.iter().zip(&recent).filter(|(_, it)| it.is_none());
+        let unknown: Vec<_> = unknown.map(|(key, _)| key.clone()).collect();
+        let mut stored = BTreeMap::new();
+        if !unknown.is_empty() {
+            self.reader.get(unknown, |key, value| {
+                stored.insert(key.to_vec(), Bytes::copy_from_slice(value));
+            })?;
+        }
+        let values = keys.iter().zip(recent);
+        let values = values.map(|(key, it)| it.unwrap_or_else(|| stored.get(key).cloned()));
+        Ok(values.collect())
     }
 
     fn scan(
@@ -231,41 +157,47 @@ impl Store for PostgresStore {
         to: Option<&[u8]>,
         visit: &mut ScanVisitor<'_>,
     ) -> Result<()> {
+        let from = self.key(table, from);
         let to = to.map_or_else(
-            || vec![self.shard.0, table as u8 + 1],
+            || vec![self.reader.shard.0, table as u8 + 1],
             |to| self.key(table, to),
         );
+        let recent = self.with_recent(|it| it.range(&from, &to))?;
         let limit = if table == Table::Index { 256 } else { 8 };
-        self.visit(
-            None,
-            self.key(table, from),
-            &to,
-            limit,
-            &mut |key, value| visit(&key[2..], value),
-        )
+        let mut visit = |key: &[u8], value: &[u8]| visit(&key[2..], value);
+        self.reader.scan((from, to), recent, limit, &mut visit)
     }
 
     fn snapshot(&self, visit: &mut SnapshotVisitor<'_>) -> Result<()> {
-        let database = self.database.clone();
-        let snapshot = block_on(async move {
-            let connection = database.reads.take().await?;
-            let begin = connection
-                .client
-                .batch_execute("BEGIN ISOLATION LEVEL REPEATABLE READ READ ONLY");
-            database.reads.within(SNAPSHOT_PAGE_TIME, begin).await?;
-            Ok(Arc::new(connection))
-        })?;
-        self.visit(
-            Some(&snapshot),
-            vec![self.shard.0],
-            &[self.shard.0 + 1],
-            8,
-            &mut |key, value| visit(Table::ALL[usize::from(key[1])], &key[2..], value),
-        )
+        let database = self.reader.database.clone();
+        let snapshot =
+            block_on(
+                async move { take_snapshot(&database.reads, database.reads.take().await?).await },
+            )?;
+        let reader = Reader {
+            snapshot: Some(snapshot),
+            ..self.reader.clone()
+        };
+        let (from, to) = (vec![reader.shard.0], vec![reader.shard.0 + 1]);
+        let recent = reader.recent()?.range(&from, &to);
+        reader.scan((from, to), recent, 8, &mut |key, value| {
+            visit(Table::ALL[usize::from(key[1])], &key[2..], value)
+        })
     }
 
-    /// SQL has no way to ask how full the database's disk is.
     fn is_nearly_full(&self) -> bool {
-        false
+        self.room().is_some_and(|it| it.free == 0)
+    }
+
+    fn room(&self) -> Option<Room> {
+        self.reader.database.space.room()
+    }
+
+    fn is_short_of_space(&self) -> bool {
+        self.room().is_some_and(Room::is_short)
+    }
+
+    fn commit_bytes_max(&self) -> u64 {
+        self.reader.database.space.commit_bytes_max()
     }
 }

@@ -1,16 +1,16 @@
 //! Sends a node's commits to one database. Those of several shards that wait together share a statement.
 
 use std::collections::BTreeMap;
-use std::sync::mpsc::SyncSender;
+use std::sync::{Arc, OnceLock};
 use std::time::Duration;
 
-use bytes::Bytes;
 use fanwise_engine::cluster::ShardId;
-use tokio::sync::mpsc;
+use tokio::sync::{mpsc, oneshot};
 use tokio::time::{Instant, sleep};
 use tokio_postgres::types::Type;
 
-use crate::pool::{PAUSE, PERSISTENCE, Pool, RUNTIME, STATEMENT_TIME};
+use crate::pool::{PAUSE, PERSISTENCE, Pool, STATEMENT_TIME};
+use crate::recent::{Commit, checksum};
 use crate::{Result, failure};
 
 /// No further commit joins a statement of this size.
@@ -19,59 +19,70 @@ const SHARED_BYTES_MAX: usize = 16 << 20;
 /// A statement gets a millisecond more for each this many bytes.
 const BYTES_A_MILLISECOND: usize = 4096;
 
-/// A shard's commit, with each key once.
-pub struct Commit {
-    pub shard: ShardId,
+const APPEND: &str = "SELECT fanwise.append($1, $2, $3, $4, $5, $6)";
+const APPEND_AND_FOLD: &str =
+    "SELECT fanwise.fold(fanwise.append($1, $2, $3, $4, $5, $6), $7, $8, $9, $10, $11, $12)";
+
+/// A commit, and the lease that makes it.
+#[derive(Clone)]
+pub struct Fenced {
     pub epoch: i64,
-    pub number: i64,
-    pub deleted: Vec<Vec<u8>>,
-    /// Each key, checksum and value.
-    pub put: Vec<(Vec<u8>, i64, Bytes)>,
-    pub bytes: usize,
+    pub commit: Arc<Commit>,
 }
 
 /// With where to say whether the fence let it through.
-type Waiting = (Commit, SyncSender<Result<bool>>);
+type Waiting = (Fenced, oneshot::Sender<Result<bool>>);
 
-pub struct Writer(mpsc::Sender<Waiting>);
+/// Its task and its connection run on the runtime of the first caller, so that a commit crosses no thread.
+pub struct Writer {
+    pool: Arc<Pool>,
+    waiting: OnceLock<mpsc::Sender<Waiting>>,
+}
 
 impl Writer {
-    pub fn start(pool: Pool) -> Self {
-        // A store has one commit under way, and a shard's former store seldom outlives its next.
-        let (sender, receiver) = mpsc::channel(64 * ShardId::COUNT);
-        RUNTIME.spawn(run(pool, receiver));
-        Self(sender)
+    pub fn new(pool: Pool) -> Self {
+        Self {
+            pool: Arc::new(pool.driven_by_caller()),
+            waiting: OnceLock::new(),
+        }
     }
 
-    /// Waits on this thread. Returns false, with nothing written, if the shard has been fenced off.
-    pub fn commit(&self, commit: Commit) -> Result<bool> {
-        let (sender, receiver) = std::sync::mpsc::sync_channel(1);
-        self.0.try_send((commit, sender)).map_err(failure)?;
-        receiver.recv().map_err(failure)?
+    /// Returns false, with nothing written, if the shard has been fenced off.
+    pub async fn commit(&self, commit: Fenced) -> Result<bool> {
+        let waiting = self.waiting.get_or_init(|| {
+            // A store has one commit under way, and a shard's former store seldom outlives its next.
+            let (sender, receiver) = mpsc::channel(64 * ShardId::COUNT);
+            tokio::spawn(run(self.pool.clone(), receiver));
+            sender
+        });
+        let (sender, outcome) = oneshot::channel();
+        waiting.try_send((commit, sender)).map_err(failure)?;
+        outcome.await.map_err(failure)?
     }
 }
 
-async fn run(pool: Pool, mut waiting: mpsc::Receiver<Waiting>) {
+async fn run(pool: Arc<Pool>, mut waiting: mpsc::Receiver<Waiting>) {
     while let Some(first) = waiting.recv().await {
         let (mut shared, mut bytes) = (BTreeMap::<ShardId, Waiting>::new(), 0);
         let mut next = Some(first);
         while let Some(mut newest) = next {
-            bytes += newest.0.bytes;
+            let shard = newest.0.commit.shard;
+            bytes += newest.0.commit.bytes();
             // The statement tells shards apart, but not two leases of one.
-            if let Some(mut other) = shared.remove(&newest.0.shard) {
+            if let Some(mut other) = shared.remove(&shard) {
                 if other.0.epoch > newest.0.epoch {
                     std::mem::swap(&mut other, &mut newest);
                 }
                 let _ = other.1.send(Ok(false));
             }
-            shared.insert(newest.0.shard, newest);
+            shared.insert(shard, newest);
             next = (bytes < SHARED_BYTES_MAX)
                 .then(|| waiting.try_recv().ok())
                 .flatten();
         }
         let (commits, answers): (Vec<_>, Vec<_>) = shared.into_values().unzip();
-        let passed = write(&pool, &commits, bytes).await;
-        for (commit, answer) in commits.iter().zip(answers) {
+        let passed = write(&pool, &commits).await;
+        for (Fenced { commit, .. }, answer) in commits.iter().zip(answers) {
             let has_passed = passed
                 .as_ref()
                 .map(|it| it.contains(&commit.shard.0.into()));
@@ -81,33 +92,51 @@ async fn run(pool: Pool, mut waiting: mpsc::Receiver<Waiting>) {
 }
 
 /// Gives the shards that passed their fences. An outcome that is not heard is settled by trying again.
-async fn write(pool: &Pool, commits: &[Commit], bytes: usize) -> Result<Vec<i32>> {
-    let shards: Vec<i32> = commits.iter().map(|it| it.shard.0.into()).collect();
-    let epochs: Vec<i64> = commits.iter().map(|it| it.epoch).collect();
-    let numbers: Vec<i64> = commits.iter().map(|it| it.number).collect();
-    let deleted: Vec<&[u8]> = commits
+pub async fn write(pool: &Pool, fenced: &[Fenced]) -> Result<Vec<i32>> {
+    let commits = || fenced.iter().map(|it| &*it.commit);
+    let (shards, epochs, follows): (Vec<i32>, Vec<i64>, Vec<i64>) = fenced
         .iter()
-        .flat_map(|it| &it.deleted)
-        .map(|it| &it[..])
+        .map(|it| (i32::from(it.commit.shard.0), it.epoch, it.commit.follows))
         .collect();
-    let put = commits.iter().flat_map(|it| &it.put);
-    let (keys, checksums, values): (Vec<&[u8]>, Vec<i64>, Vec<&[u8]>) = put
-        .map(|(key, checksum, value)| (&key[..], *checksum, &value[..]))
+    let (ids, row_checksums, contents): (Vec<i64>, Vec<i64>, Vec<&[u8]>) = commits()
+        .flat_map(|it| &it.rows)
+        .map(|row| (row.id, row.checksum, &row.content[..]))
+        .collect();
+    let (firsts, lasts): (Vec<i64>, Vec<i64>) = commits()
+        .filter(|it| !it.folded.is_empty())
+        .map(|it| (*it.folded.start(), *it.folded.end()))
+        .collect();
+    let records = || commits().flat_map(|it| &it.records);
+    let deleted: Vec<&[u8]> = records()
+        .filter_map(|(key, value)| value.is_none().then_some(&key[..]))
+        .collect();
+    let (keys, checksums, values): (Vec<&[u8]>, Vec<i64>, Vec<&[u8]>) = records()
+        .filter_map(|(key, value)| Some((&key[..], value.as_deref()?)))
+        .map(|(key, value)| (key, checksum(key, value), value))
         .collect();
     let parameters = [
         (&shards as _, Type::INT4_ARRAY),
         (&epochs as _, Type::INT8_ARRAY),
-        (&numbers as _, Type::INT8_ARRAY),
+        (&follows as _, Type::INT8_ARRAY),
+        (&ids as _, Type::INT8_ARRAY),
+        (&row_checksums as _, Type::INT8_ARRAY),
+        (&contents as _, Type::BYTEA_ARRAY),
+        (&firsts as _, Type::INT8_ARRAY),
+        (&lasts as _, Type::INT8_ARRAY),
         (&deleted as _, Type::BYTEA_ARRAY),
         (&keys as _, Type::BYTEA_ARRAY),
         (&checksums as _, Type::INT8_ARRAY),
         (&values as _, Type::BYTEA_ARRAY),
     ];
-    let sql = "SELECT fanwise.commit($1, $2, $3, $4, $5, $6, $7) WHERE fanwise.guard()";
+    let (sql, parameters) = match firsts.is_empty() && records().next().is_none() {
+        true => (APPEND, &parameters[..6]),
+        false => (APPEND_AND_FOLD, &parameters[..]),
+    };
+    let bytes: usize = commits().map(Commit::bytes).sum();
     let time = STATEMENT_TIME + Duration::from_millis((bytes / BYTES_A_MILLISECOND) as u64);
     let give_up = Instant::now() + PERSISTENCE;
     loop {
-        match pool.query_within(time, sql, &parameters).await {
+        match pool.query_within(time, sql, parameters).await {
             Ok(rows) => return Ok(rows[0].get(0)),
             Err(error) if Instant::now() >= give_up => return Err(error),
             Err(error) => tracing::debug!("a commit will be tried again: {error}"),

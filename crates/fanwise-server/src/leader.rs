@@ -67,7 +67,11 @@ impl Leader {
 
     /// Whether the leader answers for this path.
     pub fn answers(path: &str) -> bool {
-        path.starts_with("/admin/") && !matches!(path, "/admin/reload" | "/admin/config/check")
+        path.starts_with("/admin/")
+            && !matches!(
+                path,
+                "/admin/backup" | "/admin/reload" | "/admin/config/check"
+            )
     }
 
     /// Adds to this node's own problems those that the leader knows: its own, the cluster's and the jobs'.

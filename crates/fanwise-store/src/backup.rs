@@ -27,6 +27,8 @@ use crate::{
 const MAGIC: &[u8] = b"fanwise-backup\n";
 const PLAIN_VERSION: u32 = 1;
 const ENCRYPTED_VERSION: u32 = 2;
+/// A cluster's backup has a version this much higher.
+const CLUSTER_STEP: u32 = 2;
 /// In place of a table, marks a record whose key is a path and whose value is the next part of that file.
 const FILE_PART: u8 = 0xff;
 const CHUNK_BYTES: usize = 256 << 10;
@@ -46,16 +48,8 @@ pub struct BackupWriter<W>(ChunkWriter<W>);
 
 impl<W: Write> BackupWriter<W> {
     /// With `keys`, the backup is encrypted.
-    pub fn new(mut writer: W, keys: Option<&Keyring>) -> Result<Self, StoreError> {
-        let header = header(keys.map(Keyring::current));
-        writer.write_all(&header).map_err(unwritten)?;
-        Ok(Self(ChunkWriter {
-            writer,
-            records: Vec::new(),
-            checksum: 0,
-            encryptor: keys.map(Encryptor::new).transpose()?,
-            last_tag: [0; TAG_BYTES],
-        }))
+    pub fn new(writer: W, keys: Option<&Keyring>) -> Result<Self, StoreError> {
+        ChunkWriter::new(writer, keys, false).map(Self)
     }
 
     /// Calls `on_snapshot` as soon as it is settled which commit the backup shows.
@@ -104,12 +98,13 @@ impl<W: Write> BackupWriter<W> {
     }
 }
 
-fn header(key: Option<KeyId>) -> Vec<u8> {
-    let version = key.map_or(PLAIN_VERSION, |_| ENCRYPTED_VERSION);
+fn header(key: Option<KeyId>, is_of_cluster: bool) -> Vec<u8> {
+    let version =
+        key.map_or(PLAIN_VERSION, |_| ENCRYPTED_VERSION) + CLUSTER_STEP * u32::from(is_of_cluster);
     [MAGIC, &version.to_le_bytes(), &KeyId::join(key)].concat()
 }
 
-fn unwritten(cause: io::Error) -> StoreError {
+pub(crate) fn unwritten(cause: io::Error) -> StoreError {
     StoreError::BackupIo {
         action: "write",
         cause,
@@ -133,8 +128,12 @@ pub fn restore_with_files(
     take_file: &mut FileVisitor<'_>,
 ) -> Result<Totals, StoreError> {
     let mut import = Import::begin(store)?;
+    let chunks = ChunkReader::open(reader)?.decrypting(store.keyring())?;
+    if chunks.is_of_cluster {
+        return Err(bad("it holds a cluster's shards, not one store".into()));
+    }
     let totals = read(
-        ChunkReader::open(reader)?.decrypting(store.keyring())?,
+        chunks,
         |table, key, value| import.put(table, key, value),
         take_file,
     )?;
@@ -164,23 +163,37 @@ pub fn verify_backup_checksums(reader: impl Read) -> Result<BackupContents, Stor
     Ok(BackupContents::Encrypted { key, bytes })
 }
 
-/// Refuses keys that cannot read the backup, before anything is made for it. Gives the whole backup to read again.
+/// A whole backup, whose header has been looked at.
+pub struct CheckedBackup<R> {
+    /// If so, it is read as a [`crate::ClusterBackup`].
+    pub is_of_cluster: bool,
+    whole: io::Chain<io::Cursor<Vec<u8>>, R>,
+}
+
+impl<R: Read> Read for CheckedBackup<R> {
+    fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
+        self.whole.read(buffer)
+    }
+}
+
+/// Refuses keys that cannot read the backup, before anything is made for it.
 pub fn check_backup_key<R: Read>(
     reader: R,
     keys: Option<&Keyring>,
-) -> Result<impl Read + use<R>, StoreError> {
+) -> Result<CheckedBackup<R>, StoreError> {
     let chunks = ChunkReader::open(reader)?.decrypting(keys)?;
-    Ok(Read::chain(
-        io::Cursor::new(header(chunks.key)),
-        chunks.reader,
-    ))
+    let header = io::Cursor::new(header(chunks.key, chunks.is_of_cluster));
+    Ok(CheckedBackup {
+        is_of_cluster: chunks.is_of_cluster,
+        whole: Read::chain(header, chunks.reader),
+    })
 }
 
 fn count(chunks: ChunkReader<impl Read>) -> Result<Totals, StoreError> {
     read(chunks, |_, _, _| Ok(()), &mut |_, _| Ok(()))
 }
 
-fn read(
+pub(crate) fn read(
     mut chunks: ChunkReader<impl Read>,
     mut take: impl FnMut(Table, &[u8], Bytes) -> Result<(), StoreError>,
     take_file: &mut FileVisitor<'_>,
@@ -214,7 +227,7 @@ fn file_name(kind: u8, key: &[u8]) -> Option<&Path> {
     (kind == FILE_PART && !key.is_empty() && stays_inside).then_some(name)
 }
 
-struct ChunkWriter<W> {
+pub(crate) struct ChunkWriter<W> {
     writer: W,
     records: Vec<u8>,
     checksum: u64,
@@ -223,7 +236,24 @@ struct ChunkWriter<W> {
 }
 
 impl<W: Write> ChunkWriter<W> {
-    fn push(&mut self, kind: u8, key: &[u8], value: &[u8]) -> io::Result<()> {
+    /// Writes the header.
+    pub fn new(
+        mut writer: W,
+        keys: Option<&Keyring>,
+        is_of_cluster: bool,
+    ) -> Result<Self, StoreError> {
+        let header = header(keys.map(Keyring::current), is_of_cluster);
+        writer.write_all(&header).map_err(unwritten)?;
+        Ok(Self {
+            writer,
+            records: Vec::new(),
+            checksum: 0,
+            encryptor: keys.map(Encryptor::new).transpose()?,
+            last_tag: [0; TAG_BYTES],
+        })
+    }
+
+    pub fn push(&mut self, kind: u8, key: &[u8], value: &[u8]) -> io::Result<()> {
         if self.records.len() >= CHUNK_BYTES {
             self.write_chunk()?;
         }
@@ -235,7 +265,7 @@ impl<W: Write> ChunkWriter<W> {
         Ok(())
     }
 
-    fn finish(mut self) -> io::Result<()> {
+    pub fn finish(mut self) -> io::Result<()> {
         if !self.records.is_empty() {
             self.write_chunk()?;
         }
@@ -247,7 +277,7 @@ impl<W: Write> ChunkWriter<W> {
         self.writer.flush()
     }
 
-    fn write_chunk(&mut self) -> io::Result<()> {
+    pub fn write_chunk(&mut self) -> io::Result<()> {
         if let Some(encryptor) = &mut self.encryptor {
             self.records = encryptor.encrypt(&self.last_tag, &self.records);
             self.last_tag = self.records.last_chunk().copied().unwrap_or_default();
@@ -261,42 +291,47 @@ impl<W: Write> ChunkWriter<W> {
     }
 }
 
-struct ChunkReader<R> {
+pub(crate) struct ChunkReader<R> {
     reader: R,
     position: usize,
     checksum: u64,
     key: Option<KeyId>,
+    is_of_cluster: bool,
     decryptor: Option<Decryptor>,
     last_tag: [u8; TAG_BYTES],
 }
 
 impl<R: Read> ChunkReader<R> {
     /// Reads the header.
-    fn open(reader: R) -> Result<Self, StoreError> {
+    pub fn open(reader: R) -> Result<Self, StoreError> {
         let mut chunks = Self {
             reader,
             position: 0,
             checksum: 0,
             key: None,
+            is_of_cluster: false,
             decryptor: None,
             last_tag: [0; TAG_BYTES],
         };
         if chunks.take_up_to(MAGIC.len())? != MAGIC {
             return Err(bad("it does not begin as a fanwise backup does".into()));
         }
-        match chunks.take(4)?.get_u32_le() {
+        let found = chunks.take(4)?.get_u32_le();
+        chunks.is_of_cluster = found > ENCRYPTED_VERSION;
+        match found - CLUSTER_STEP * u32::from(chunks.is_of_cluster) {
             PLAIN_VERSION => {}
             ENCRYPTED_VERSION => chunks.key = KeyId::of(&chunks.take(size_of::<KeyId>())?),
-            found => {
+            _ => {
                 return Err(bad(format!(
-                    "it has format version {found}, but this fanwise reads up to version {ENCRYPTED_VERSION}"
+                    "it has format version {found}, but this fanwise reads up to version {}",
+                    ENCRYPTED_VERSION + CLUSTER_STEP
                 )));
             }
         }
         Ok(chunks)
     }
 
-    fn decrypting(mut self, keys: Option<&Keyring>) -> Result<Self, StoreError> {
+    pub fn decrypting(mut self, keys: Option<&Keyring>) -> Result<Self, StoreError> {
         if let Some(needed) = self.key {
             let keys = keys.ok_or_else(|| StoreError::NoKey {
                 store: "the backup".into(),
@@ -308,7 +343,7 @@ impl<R: Read> ChunkReader<R> {
     }
 
     /// The records of the next chunk, decrypted, or `None` at the end.
-    fn next_records(&mut self) -> Result<Option<Bytes>, StoreError> {
+    pub fn next_records(&mut self) -> Result<Option<Bytes>, StoreError> {
         let (start, chunk) = (self.position, self.next_chunk()?);
         let Some(decryptor) = &mut self.decryptor else {
             return Ok(chunk);
@@ -373,7 +408,7 @@ impl<R: Read> ChunkReader<R> {
     }
 }
 
-fn take_record(records: &mut Bytes) -> Option<(u8, Bytes, Bytes)> {
+pub(crate) fn take_record(records: &mut Bytes) -> Option<(u8, Bytes, Bytes)> {
     let kind = records.try_get_u8().ok()?;
     let key_length = usize::from(records.try_get_u16_le().ok()?);
     let value_length = records.try_get_u32_le().ok()? as usize;
@@ -381,6 +416,6 @@ fn take_record(records: &mut Bytes) -> Option<(u8, Bytes, Bytes)> {
     Some((kind, take(key_length)?, take(value_length)?))
 }
 
-fn bad(detail: String) -> StoreError {
+pub(crate) fn bad(detail: String) -> StoreError {
     StoreError::BadBackup { detail }
 }

@@ -33,7 +33,8 @@ pub fn ensure_whole(store: &dyn Store) -> Result<(), StoreError> {
     }
 }
 
-pub(crate) fn marks_unfinished(table: Table, key: &[u8]) -> bool {
+/// Whether this is the record that an [`Import`] keeps until it has finished.
+pub fn marks_unfinished(table: Table, key: &[u8]) -> bool {
     table == Table::Index && key == UNFINISHED_KEY
 }
 
@@ -48,7 +49,8 @@ pub(crate) fn is_empty(store: &dyn Store) -> Result<bool, StoreError> {
     Ok(is_empty)
 }
 
-pub(crate) struct Import<'a> {
+/// Fills an empty store, which fails [`ensure_whole`] until [`Import::finish`].
+pub struct Import<'a> {
     store: &'a dyn Store,
     batch: Batch,
 }
@@ -73,9 +75,14 @@ impl<'a> Import<'a> {
         }
         self.batch.put(table, key, value);
         if self.batch.size_bytes() + self.batch.len() >= COMMIT_BYTES {
-            self.store.commit(mem::take(&mut self.batch))?;
+            self.flush()?;
         }
         Ok(())
+    }
+
+    /// Commits what has been put so far.
+    pub fn flush(&mut self) -> Result<(), StoreError> {
+        self.store.commit(mem::take(&mut self.batch))
     }
 
     pub fn finish(mut self) -> Result<(), StoreError> {

@@ -4,6 +4,7 @@
 
 mod backup;
 mod batch;
+mod cluster_backup;
 mod embedded;
 mod encryption;
 mod error;
@@ -11,20 +12,22 @@ mod import;
 mod memory;
 
 use std::ops::ControlFlow;
+use std::pin::Pin;
 
 use bytes::Bytes;
 
 pub use backup::{
-    BackupContents, BackupWriter, FileVisitor, backup, check_backup_key, restore,
+    BackupContents, BackupWriter, CheckedBackup, FileVisitor, backup, check_backup_key, restore,
     restore_with_files, verify_backup, verify_backup_checksums,
 };
 pub use batch::{Batch, MAX_KEY_BYTES, MAX_VALUE_BYTES, Op};
+pub use cluster_backup::{ClusterBackup, ClusterBackupWriter};
 pub use embedded::{
     EmbeddedStore, LostRecord, Report, create_folder, open_folder, salvage, verify,
 };
 pub use encryption::{KeyId, KeyUse, Keyring, encrypt};
 pub use error::StoreError;
-pub use import::{Totals, ensure_whole};
+pub use import::{Import, Totals, ensure_whole, marks_unfinished};
 pub use memory::MemoryStore;
 
 /// The two key spaces of a store.
@@ -52,6 +55,9 @@ pub type ScanVisitor<'a> = dyn FnMut(&[u8], &[u8]) -> ControlFlow<()> + 'a;
 /// Receives the table, key and value of each record of a snapshot.
 pub type SnapshotVisitor<'a> = dyn FnMut(Table, &[u8], &[u8]) -> ControlFlow<()> + 'a;
 
+/// A commit that is under way.
+pub type Committing<'a> = Pin<Box<dyn Future<Output = Result<(), StoreError>> + Send + 'a>>;
+
 /// How full a store is, in bytes.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Room {
@@ -63,6 +69,12 @@ pub struct Room {
 }
 
 impl Room {
+    /// Deleted data frees its space only after a while, so this comes well before the first refusal, which is that of
+    /// a queue that has 70% of the room.
+    pub fn is_short(self) -> bool {
+        self.free == 0 || self.is_less_free_than(40)
+    }
+
     fn is_less_free_than(self, percent: u64) -> bool {
         self.free < self.used.saturating_add(self.free) / 100 * percent
     }
@@ -75,8 +87,20 @@ pub trait Store: Send + Sync + 'static {
     /// One caller at a time. After an error the batch may or may not survive a restart, and every later commit fails.
     fn commit(&self, batch: Batch) -> Result<(), StoreError>;
 
+    /// As [`Store::commit`], for a store across a network, which waits without blocking.
+    ///
+    /// Commits of one database that are first polled together share a transaction.
+    fn commit_async(&self, batch: Batch) -> Committing<'_> {
+        Box::pin(async { self.commit(batch) })
+    }
+
     /// Reads one record, from any thread, also during a commit.
     fn get(&self, table: Table, key: &[u8]) -> Result<Option<Bytes>, StoreError>;
+
+    /// As [`Store::get`] for each key, in one round trip.
+    fn get_many(&self, table: Table, keys: &[&[u8]]) -> Result<Vec<Option<Bytes>>, StoreError> {
+        keys.iter().map(|key| self.get(table, key)).collect()
+    }
 
     /// Visits the records with `from <= key < to` in key order, until `visit` breaks.
     ///

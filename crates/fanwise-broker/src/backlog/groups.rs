@@ -167,6 +167,13 @@ impl Groups {
         (self.first_turn != NO_GROUP).then_some(self.first_turn)
     }
 
+    /// The ready groups in their turn, and then the others.
+    pub fn in_turn(&self) -> impl Iterator<Item = &Group> {
+        let after = |at: &GroupRef| Some(self[*at].next_turn).filter(|it| *it != NO_GROUP);
+        let ready = std::iter::successors(self.first_ready(), after).map(|at| &self[at]);
+        ready.chain(self.iter().map(|(_, it)| it).filter(|it| !it.is_ready))
+    }
+
     /// Puts the group at the end of the round-robin list or takes it off, unless it is so already.
     pub fn set_ready(&mut self, at: GroupRef, is_ready: bool) {
         if std::mem::replace(&mut self[at].is_ready, is_ready) == is_ready {

@@ -54,6 +54,24 @@ impl Backlog {
         }
     }
 
+    /// The numbers and sizes of about `count` messages that receives of `turn` each are likely to take next, soonest first.
+    pub fn upcoming(&self, turn: usize, count: usize) -> Vec<(u64, u32)> {
+        let turn = if self.is_fifo { turn.max(1) } else { 1 };
+        let depth = turn.max(count / self.groups.len().max(1));
+        let mut upcoming = Vec::with_capacity(count);
+        for group in self.groups.in_turn().take(count) {
+            let first = self.pages.get(group.head);
+            let listed = std::iter::successors(first, |slot| self.pages.get(slot.next));
+            let slots = listed.take(depth).enumerate();
+            upcoming.extend(slots.map(|(at, slot)| (at / turn, slot.number(), slot.size())));
+            if upcoming.len() >= count {
+                break;
+            }
+        }
+        upcoming.sort_by_key(|(round, ..)| *round);
+        upcoming.into_iter().map(|it| (it.1, it.2)).collect()
+    }
+
     pub fn positions_from(&self, position: u64) -> impl Iterator<Item = u64> {
         self.pages.from(position).map(|(position, _)| position)
     }

@@ -9,12 +9,9 @@ use self::compaction::Candidates;
 pub use self::compaction::FIRST_CANDIDATE_MARK;
 use self::uses::Freed;
 pub use self::uses::Uses;
-use crate::layout::{Key, PLACE_BITS, locate};
+use crate::layout::{BLOCK_BYTES, Key, PLACE_BITS, locate};
 use crate::output::Commit;
 use crate::records::{Record, RecordsWriter};
-
-/// Small enough that reading one message is cheap. A larger message has a block to itself.
-const BLOCK_BYTES: usize = 8 * 1024;
 
 #[derive(Default)]
 pub struct Blocks {

@@ -5,6 +5,7 @@ use std::sync::Arc;
 
 use fanwise_account::{Account, Level, Reason, Unit, Usage};
 use fanwise_model::{Catalog, Change, Error, Id, Note};
+use fanwise_store::Room;
 
 use crate::router::Router;
 use crate::shard::admission::{load_of, past_share, storage_is_full, storage_level};
@@ -40,7 +41,7 @@ impl Engine {
     /// How much of each budget is in use, and of the disk if this server has one.
     pub fn budgets(&self) -> Vec<Usage> {
         let mut budgets = self.account().usage();
-        if let Some(room) = self.store().and_then(|it| it.room()) {
+        if let Some(room) = self.room() {
             let Level { used, limit } = storage_level(room, false);
             budgets.push(Usage {
                 name: Reason::Storage.name(),
@@ -78,7 +79,14 @@ impl Engine {
 
     /// What jobs may still write to the store. `None` if it cannot tell.
     pub fn room_for_jobs(&self) -> Option<u64> {
-        Some(self.store()?.room()?.free_for_jobs)
+        Some(self.room()?.free_for_jobs)
+    }
+
+    /// Of the store, or of the fullest database in which this node has a shard.
+    fn room(&self) -> Option<Room> {
+        let shards = self.router.local_shards();
+        let rooms = shards.iter().filter_map(|it| it.store().room());
+        rooms.max_by_key(|it| it.used)
     }
 
     /// Call before a key sends to a queue or publishes to a topic. Refuses if the key has reached its quota of bytes.

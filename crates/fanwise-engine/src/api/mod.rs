@@ -119,6 +119,20 @@ impl Engine {
         }
     }
 
+    /// Writes a backup of all that is stored, as of one moment. Blocks.
+    pub fn back_up(
+        &self,
+        mut writer: impl std::io::Write,
+    ) -> Result<fanwise_store::Totals, StoreError> {
+        match &self.router {
+            Router::Single(shard) => fanwise_store::backup(&**shard.store(), writer),
+            Router::Cluster(node) => {
+                let parts = node.membership.parts();
+                parts.registry.back_up(parts.secret, &mut writer)
+            }
+        }
+    }
+
     /// This process's encryption keys, and which keys the data needs, on every node. `None` without encryption.
     pub async fn encryption(&self) -> Result<Option<(Keyring, KeyUse)>, StoreError> {
         match &self.router {

@@ -62,6 +62,17 @@ impl Content {
         }
     }
 
+    /// Fails unless the update can follow this version.
+    fn read(update: &CatalogUpdate, before: u64) -> Result<Self, StoreError> {
+        let (content, version) = (serde_json::from_slice(&update.content).ok(), update.version);
+        let follows = |it: &Self| it.is_summary || version == before + 1;
+        content.filter(follows).ok_or_else(|| {
+            StoreError::Backend(format!(
+                "version {version} of the catalog cannot be understood"
+            ))
+        })
+    }
+
     fn update(&self, version: u64) -> CatalogUpdate {
         let content = serde_json::to_vec(self)
             .expect("records have only string keys")
@@ -98,12 +109,60 @@ pub fn founding(store: &dyn Store, now: Time, secret: Secret) -> Result<Founding
         ))
         .into());
     }
+    if !broker.fits_first_shard() {
+        let message = "this server was restored from a cluster's backup, and cannot become a cluster again: \
+            restore that backup instead, or move the messages with `fanwise export` and `fanwise import`";
+        return Err(Error::Invalid(message.into()).into());
+    }
     let last_id = broker.last_id();
     check_ids(last_id)?;
     Ok(Founding {
         secret: *broker.secret(),
         catalog: Content::summary(&catalog, last_id, Founded { at: now, last_id }).update(1),
     })
+}
+
+/// The catalog that updates lead to, given from the last summary on.
+pub(super) struct Replayed(Replica);
+
+impl Replayed {
+    pub fn new(updates: &[CatalogUpdate]) -> Result<Self, StoreError> {
+        let mut replica = Replica::default();
+        for update in updates {
+            let content = Content::read(update, replica.version)?;
+            if content.is_summary {
+                replica.catalog = Catalog::default();
+            }
+            content
+                .changes
+                .into_iter()
+                .for_each(|it| replica.catalog.apply(it));
+            (replica.version, replica.last_id, replica.founded) =
+                (update.version, content.last_id, content.founded);
+        }
+        Ok(Self(replica))
+    }
+
+    pub fn summary(&self) -> CatalogUpdate {
+        let Replica {
+            catalog,
+            version,
+            last_id,
+            founded,
+        } = &self.0;
+        Content::summary(catalog, *last_id, *founded).update(*version.max(&1))
+    }
+
+    /// Also gives the last resource id that the cluster can have used by now.
+    pub fn into_catalog(self, now: Time) -> (Catalog, u32) {
+        let Replica {
+            catalog,
+            last_id,
+            founded,
+            ..
+        } = self.0;
+        (catalog, founded.least_id(now).max(last_id))
+    }
 }
 
 fn check_ids(last_id: u32) -> Result<()> {
@@ -230,23 +289,17 @@ impl Membership {
 
     /// Applies the updates that are new here, to every running shard too.
     fn adopt(&self, updates: Vec<CatalogUpdate>) -> Result<(), StoreError> {
-        for CatalogUpdate { version, content } in updates {
-            let replica = &mut *self.0.replica.write();
+        for update in updates {
+            let (replica, version) = (&mut *self.0.replica.write(), update.version);
             if version <= replica.version {
                 continue;
             }
-            let content = serde_json::from_slice(&content).ok();
-            let follows = |it: &Content| it.is_summary || version == replica.version + 1;
             let Content {
                 last_id,
                 founded,
                 is_summary,
                 mut changes,
-            } = content.filter(follows).ok_or_else(|| {
-                StoreError::Backend(format!(
-                    "version {version} of the catalog cannot be understood"
-                ))
-            })?;
+            } = Content::read(&update, replica.version)?;
             if is_summary {
                 let mut whole = Catalog::default();
                 changes.into_iter().for_each(|change| whole.apply(change));

@@ -2,6 +2,7 @@
 //!
 //! Nothing here looks at messages. The router asks it who owns a shard, and calls peers through it.
 
+mod backup;
 mod balance;
 mod catalog;
 mod lease;
@@ -12,8 +13,8 @@ mod shards;
 mod traits;
 
 use std::collections::BTreeSet;
-use std::sync::Arc;
 use std::sync::atomic::AtomicU64;
+use std::sync::{Arc, OnceLock};
 use std::time::Duration;
 
 use fanwise_broker::{Secret, ShardId};
@@ -35,7 +36,7 @@ pub use self::traits::{
 };
 use crate::clock::SteadyTime;
 use crate::lifecycle::{Lifecycle, Phase};
-use crate::shard::Shard;
+use crate::shard::{CommitGroup, Shard};
 use crate::signals::CatalogSignals;
 use crate::{Clock, Identity, Limits, Result, StartError};
 
@@ -92,6 +93,8 @@ struct Shared {
     state: RwLock<State>,
     time: Mutex<SteadyTime>,
     identity: Identity,
+    /// One for each database.
+    commit_groups: [OnceLock<CommitGroup>; ShardId::COUNT],
     catalog_signals: CatalogSignals,
     /// Every member is known to have this version of the catalog.
     broadcast_version: AtomicU64,
@@ -140,6 +143,7 @@ impl Membership {
             identity: Identity {
                 secret: parts.secret,
             },
+            commit_groups: <_>::default(),
             catalog_signals: <_>::default(),
             broadcast_version: <_>::default(),
             routes_changed: <_>::default(),

@@ -12,7 +12,7 @@ use tracing::warn;
 
 use super::{Maintain, Membership, NodeId};
 use crate::lifecycle::Phase;
-use crate::shard::Shard;
+use crate::shard::{CommitGroup, Shard};
 use crate::{Committer, Parts, StartError};
 
 /// How long a hand-over waits for calls under way, and then for the last commit.
@@ -87,7 +87,7 @@ impl Membership {
             let (shard, committer) = self.open(id, store).await?;
             // Its last owner may have known a later catalog, which must not be undone.
             self.catch_up_fully().await?;
-            self.install(node, shard, committer, maintain)
+            Ok(self.install(node, shard, committer, maintain))
         };
         let taken = tokio::select! {
             biased;
@@ -133,18 +133,21 @@ impl Membership {
         shard: Shard,
         committer: Committer,
         maintain: &Maintain,
-    ) -> Result<bool, StartError> {
+    ) -> bool {
         let (replica, id) = (self.0.replica.read(), shard.id());
         shard.follow(&shard.lookup(|own| own.changes_to(&replica.catalog)));
         // No earlier, or its timers would expire and move messages by the catalog that it was closed with.
         match &self.0.parts.scheduler {
             Some(scheduler) => scheduler.spawn_committer(committer),
-            None => committer.spawn(format!("commit {}", id.0))?,
+            None => {
+                let group = &self.0.commit_groups[self.0.parts.registry.database_of(id)];
+                group.get_or_init(CommitGroup::start).add(committer);
+            }
         }
         let mut state = self.0.state.write();
         if state.id != node {
             shard.abandon();
-            return Ok(false);
+            return false;
         }
         state.owned[id.index()] = Some(Owned {
             shard: shard.clone(),
@@ -161,7 +164,7 @@ impl Membership {
             membership.renew_soon();
         });
         self.0.routes_changed.send_replace(());
-        Ok(true)
+        true
     }
 
     /// Forgets the shards that have failed, or stops the node if one of them is damaged.

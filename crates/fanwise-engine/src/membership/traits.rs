@@ -1,12 +1,13 @@
 //! What a node needs from outside: a registry that stores the cluster and decides who owns what, and a network.
 
+use std::io::Write;
 use std::sync::Arc;
 use std::time::Duration;
 
 use async_trait::async_trait;
 use bytes::Bytes;
-use fanwise_broker::ShardId;
-use fanwise_store::{KeyUse, Keyring, Store, StoreError};
+use fanwise_broker::{Secret, ShardId};
+use fanwise_store::{KeyUse, Keyring, Store, StoreError, Totals};
 use futures_util::future::BoxFuture;
 use tokio::sync::oneshot;
 
@@ -94,8 +95,18 @@ pub trait Registry: Send + Sync + 'static {
         shard: ShardId,
     ) -> Result<Option<Arc<dyn Store>>, StoreError>;
 
+    /// Which database holds a shard, counted from zero. A node commits its shards in one database together.
+    fn database_of(&self, _shard: ShardId) -> usize {
+        0
+    }
+
     /// Frees a shard, if this node has it.
     async fn release(&self, node: NodeId, shard: ShardId) -> Result<(), StoreError>;
+
+    /// Writes every shard and the catalog as of one moment, while commits go on. Blocks.
+    fn back_up(&self, _secret: Secret, _writer: &mut dyn Write) -> Result<Totals, StoreError> {
+        Err(StoreError::Backend("this registry makes no backups".into()))
+    }
 
     /// The catalog's later updates, in order.
     async fn updates_after(&self, version: u64) -> Result<Vec<CatalogUpdate>, StoreError>;

@@ -189,6 +189,7 @@ impl Router {
             () = self.send_transfers(shard), if self.node().is_some() => {}
             () = shard.store_time() => {}
             _ = shard.compact_blocks() => {}
+            _ = shard.read_ahead() => {}
             () = as_owner => {}
         }
     }

@@ -1,10 +1,9 @@
 //! Reading stored messages, through a cache of blocks.
 
 use bytes::Bytes;
-use fanwise_broker::layout::{Key, locate};
+use fanwise_broker::layout::locate;
 use fanwise_broker::records::{Record, Records};
 use fanwise_model::{Entry, Error};
-use fanwise_store::Table;
 use quick_cache::Weighter;
 use quick_cache::sync::Cache;
 
@@ -25,6 +24,10 @@ pub(crate) struct BlockCache(Cache<u64, Bytes, BySize>);
 impl BlockCache {
     pub fn new(bytes: u64) -> Self {
         Self(Cache::with_weighter((bytes / 8192) as usize, bytes, BySize))
+    }
+
+    pub fn contains(&self, block: u64) -> bool {
+        self.0.contains_key(&block)
     }
 
     pub fn follow(&self, changes: Vec<(u64, Option<Bytes>)>) {
@@ -123,15 +126,7 @@ impl Shard {
     }
 
     async fn fetch(&self, numbers: Vec<u64>) -> Result<Vec<(u64, Bytes)>> {
-        let blocks = self.read_store(move |store| {
-            let mut blocks = Vec::with_capacity(numbers.len());
-            for number in numbers {
-                let block = store.get(Table::Bodies, Key::block(number).as_bytes())?;
-                blocks.extend(block.map(|block| (number, block)));
-            }
-            Ok(blocks)
-        });
-        let blocks = blocks.await?;
+        let blocks = self.read_blocks(numbers).await?;
         blocks
             .iter()
             .for_each(|(number, block)| self.0.cache.0.insert(*number, block.clone()));

@@ -133,7 +133,7 @@ impl Committer {
         self.0.0.core.lock().broker.assert_invariants();
     }
 
-    fn is_done(&self) -> bool {
+    pub(super) fn is_done(&self) -> bool {
         self.0.lifecycle().is_stopped()
     }
 
@@ -238,4 +238,39 @@ pub fn batch(writes: Vec<Write>) -> Batch {
         }
     }
     batch
+}
+
+/// What a [`super::CommitGroup`] needs of each of its shards.
+impl Committer {
+    /// `None` if a round has work now. Otherwise whoever makes earlier work wakes the committer.
+    pub(super) fn time_to_sleep(&self) -> Option<Duration> {
+        self.plan_sleep(&mut self.0.0.core.lock())
+    }
+
+    /// How many requests wait for the open commit.
+    pub(super) fn waiting(&self) -> usize {
+        self.0.0.core.lock().replies.len()
+    }
+
+    /// As [`Committer::waiting`], and has the next request wake the committer.
+    pub(super) fn await_more(&self) -> usize {
+        let core = &mut *self.0.0.core.lock();
+        core.sleeping_until = Some(fanwise_model::Time::MAX);
+        core.replies.len()
+    }
+
+    pub(super) async fn woken(&self) {
+        self.0.0.wake_committer.notified().await;
+    }
+
+    /// Both halves of a round, on a store that waits without blocking.
+    pub(super) async fn round(&mut self) {
+        let (mut sealed, mut written) = (self.seal(), None);
+        if let Some((batch, size)) = self.take_batch(&mut sealed) {
+            let started = Instant::now();
+            let stored = self.0.0.store.commit_async(batch).await;
+            written = Some(stored.map(|()| (size, started.elapsed())));
+        }
+        self.answer(sealed, written);
+    }
 }

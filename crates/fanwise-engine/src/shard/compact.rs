@@ -1,9 +1,8 @@
 //! Reads the blocks in which some messages are finished, for the broker to rewrite without them.
 
+use std::collections::BTreeMap;
 use std::time::Duration;
 
-use fanwise_broker::layout::Key;
-use fanwise_store::Table;
 use tokio::task::yield_now;
 use tokio::time::{Instant, sleep};
 
@@ -47,19 +46,10 @@ impl Shard {
     /// Returns the bytes written. The reads go past the cache, since nobody is asking for these messages.
     async fn compact(&self, blocks: Vec<u64>) -> Result<u64> {
         self.barrier().await?;
-        let stored = self.read_store(move |store| {
-            let read = |block| {
-                Ok((
-                    block,
-                    store.get(Table::Bodies, Key::block(block).as_bytes())?,
-                ))
-            };
-            blocks.into_iter().map(read).collect::<Result<Vec<_>, _>>()
-        });
-        let stored = stored.await?;
+        let stored = BTreeMap::from_iter(self.read_stored_blocks(blocks.clone()).await?);
         self.call(|broker, _| {
-            let sizes = stored.iter().map(|(block, value)| {
-                broker.compact_block(*block, value.as_deref().unwrap_or_default()) as u64
+            let sizes = blocks.iter().map(|block| {
+                broker.compact_block(*block, stored.get(block).map_or(&[], |it| it)) as u64
             });
             Ok(sizes.sum())
         })

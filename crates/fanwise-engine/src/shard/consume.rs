@@ -99,6 +99,7 @@ impl Shard {
 
     /// Reads the bodies of what a receive has leased, once that is synced.
     pub async fn deliver_leased(&self, request: &Receive, leased: Leased) -> Result<Vec<Encoded>> {
+        self.note_receive(request, &leased.entries);
         let mut deliveries = self.deliver(leased.entries).await?;
         Meter::of(self.account(), request).hand_over(leased.memory, &mut deliveries);
         Ok(deliveries)

@@ -6,6 +6,7 @@
 pub(crate) mod admission;
 mod bodies;
 mod catalog;
+mod commit_group;
 mod committer;
 mod compact;
 mod consume;
@@ -15,9 +16,11 @@ mod fanout;
 mod inspect;
 pub(crate) mod leasing;
 mod logs;
+mod merge;
 mod open;
 mod polls;
 mod publish;
+mod read_ahead;
 mod repair;
 mod replay;
 mod transfers;
@@ -38,6 +41,7 @@ use parking_lot::{Mutex, MutexGuard, RwLock};
 use tokio::sync::{Notify, oneshot, watch};
 
 use self::bodies::BlockCache;
+pub(crate) use self::commit_group::CommitGroup;
 pub use self::committer::{CommitStats, Committer, Sealed};
 pub(crate) use self::consume::PEEK_BYTES;
 pub use self::delivery::{Delivery, Encoded, Published};
@@ -47,11 +51,13 @@ pub use self::directory::{candidate, compile_filter};
 pub use self::inspect::Stats;
 use self::leasing::Leased;
 pub use self::logs::{FromKafka, Frontier, Logged};
+pub use self::merge::merge;
 pub(crate) use self::open::recover;
 pub use self::open::{Parts, StartError};
 use self::polls::Polls;
 pub use self::publish::Transaction;
 pub(crate) use self::publish::{Addressee, check_message};
+use self::read_ahead::ReadAhead;
 pub use self::repair::{describe_record, repair};
 pub(crate) use self::transfers::Transfers;
 use crate::clock::SteadyTime;
@@ -105,6 +111,7 @@ struct Shared {
     store: Arc<dyn Store>,
     clock: Arc<dyn Clock>,
     cache: BlockCache,
+    read_ahead: ReadAhead,
     identity: Identity,
     opened: Time,
     limits: Limits,

@@ -7,7 +7,7 @@ use std::thread;
 use fanwise_account::Holder;
 use fanwise_broker::{Broker, DEDUP_KEYS, Damage, Recovery, Secret, ShardId};
 use fanwise_model::{Catalog, Error, Time};
-use fanwise_store::{Store, StoreError, Table};
+use fanwise_store::{Store, StoreError, Table, marks_unfinished};
 use parking_lot::{Mutex, RwLock};
 
 use super::{BlockCache, Committer, Core, Directory, Limits, Shard, Shared};
@@ -83,6 +83,7 @@ impl Shard {
             store,
             clock,
             cache: BlockCache::new(limits.cache_bytes),
+            read_ahead: <_>::default(),
             identity: Identity { secret },
             opened,
             limits,
@@ -131,7 +132,10 @@ fn recover_ranges(
     for &(from, to) in ranges {
         let mut damage = Ok(());
         store.scan(Table::Index, from, to, &mut |key, value| {
-            damage = recovery.read(key, value);
+            // Only a restore opens a store that it has not finished.
+            if !marks_unfinished(Table::Index, key) {
+                damage = recovery.read(key, value);
+            }
             if damage.is_ok() {
                 ControlFlow::Continue(())
             } else {

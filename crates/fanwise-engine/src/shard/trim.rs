@@ -110,7 +110,12 @@ impl Shard {
     /// A slice of the segments that `rule` cuts, and the first that it keeps.
     async fn read_oldest(&self, topic: Id, first: u64, mut rule: Rule) -> Result<Vec<Segment>> {
         let mut bytes = 0;
-        self.scan_segments(topic, first, move |stored, found| {
+        self.scan_segments(topic, first, move |stored, found: &mut Vec<Segment>| {
+            // Of the segments that are written during a scan, it may see a later one and not an earlier.
+            let start = stored.end.checked_sub(stored.records.count() as u64)?;
+            if start > found.last().map_or(first, |it| it.end) {
+                return Some(false);
+            }
             let last = stored.records.get(stored.records.count().checked_sub(1)?)?;
             let segment = Segment {
                 end: stored.end,

@@ -82,7 +82,7 @@ fn every_write_is_synchronous_though_the_default_is_not() {
         let mut script = "CREATE FUNCTION demand() RETURNS trigger LANGUAGE plpgsql AS
             $$ BEGIN ASSERT current_setting('synchronous_commit') = 'on'; RETURN NULL; END $$;"
             .to_owned();
-        for table in ["nodes", "leases", "fences", "records", "editions"] {
+        for table in ["nodes", "leases", "fences", "commits", "records", "editions"] {
             script += &format!(
                 "CREATE CONSTRAINT TRIGGER demand AFTER INSERT OR UPDATE OR DELETE ON fanwise.{table}
                  INITIALLY DEFERRED FOR EACH ROW EXECUTE FUNCTION demand();"
@@ -113,8 +113,7 @@ fn a_changed_record_and_a_lost_commit_are_noticed() {
             .unwrap()
             .unwrap();
         put(&*store, Table::Index, b"key", b"value");
-        let harm =
-            "UPDATE fanwise.records SET value = 'other'; UPDATE fanwise.fences SET commits = 0";
+        let harm = "UPDATE fanwise.records SET value = 'other'; DELETE FROM fanwise.commits";
         connect(&url).await.batch_execute(harm).await.unwrap();
         assert!(matches!(
             store.get(Table::Index, b"key"),
@@ -137,8 +136,9 @@ fn a_commit_that_was_cut_off_at_its_end_does_not_keep_the_next_holder_out() {
         registry.claim(node, SHARD).await.unwrap().unwrap();
         let (stalled, bystander) = (connect(&url).await, connect(&url).await);
         for (client, shard) in [(&stalled, 3), (&bystander, 4)] {
-            let begun =
-                format!("BEGIN; UPDATE fanwise.fences SET commits = 1 WHERE shard = {shard}");
+            let begun = format!(
+                "BEGIN; SELECT FROM fanwise.fences WHERE shard = {shard} FOR NO KEY UPDATE"
+            );
             client.batch_execute(&begun).await.unwrap();
         }
         let store = registry.claim(node, SHARD).await.unwrap().unwrap();
@@ -165,6 +165,8 @@ fn an_earlier_schema_is_read_as_it_is_and_migrated_by_a_node() {
         let urls = [new_database().await];
         registry(&urls).await.unwrap().join("a").await.unwrap();
         let undo = "ALTER TABLE fanwise.nodes DROP reaches_stores, DROP schema_version;
+            DROP TABLE fanwise.commits; DROP FUNCTION fanwise.append, fanwise.fold;
+            ALTER TABLE fanwise.fences ADD commits bigint; CREATE FUNCTION fanwise.commit() RETURNS integer RETURN 0;
             UPDATE fanwise.nodes SET renewed = renewed - interval '5 s'; DELETE FROM fanwise.migrations WHERE version > 1";
         connect(&urls[0]).await.batch_execute(undo).await.unwrap();
         urls

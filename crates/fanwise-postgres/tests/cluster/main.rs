@@ -3,6 +3,7 @@
 #[macro_use]
 #[path = "../../../fanwise-store/tests/store/contract.rs"]
 mod contract;
+mod commits;
 mod leases;
 mod postgres;
 #[allow(dead_code, reason = "the rest is for the embedded store")]

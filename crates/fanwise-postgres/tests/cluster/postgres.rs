@@ -18,6 +18,7 @@ const NOBODY: u32 = 65534;
 /// Its default is the one that fanwise must override. The script goes on when its input closes.
 const SCRIPT: &str = r#"
     for folder in /usr/lib/postgresql/*/bin; do PATH=$folder:$PATH; done
+    PATH=${FANWISE_TEST_POSTGRES_BIN:+$FANWISE_TEST_POSTGRES_BIN:}$PATH
     initdb -D data -U test -A trust --no-sync >log || exit
     postgres -D data -h 127.0.0.1 -p "$0" -k '' --synchronous_commit=off --fsync=off 2>>log &
     read -r _; kill -QUIT $!; wait; rm -r data log

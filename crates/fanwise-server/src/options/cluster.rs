@@ -3,6 +3,7 @@
 use std::net::SocketAddr;
 
 use anyhow::{Context, Result, ensure};
+use bytesize::ByteSize;
 use fanwise_engine::{Engine, Limits};
 use fanwise_postgres::{Cluster, PeerListener};
 use fanwise_store::Keyring;
@@ -24,6 +25,10 @@ pub struct ClusterOptions {
         requires = "store"
     )]
     advertise: Option<String>,
+
+    /// The size that the tables in each database are to stay under; near it, publishes are refused [default: no limit]
+    #[arg(long, env = "FANWISE_MAX_STORE_SIZE", value_name = "SIZE", requires = "store", value_parser = store_size)]
+    max_store_size: Option<ByteSize>,
 
     /// Start on a database that could lose acknowledged commits
     #[arg(long, env = "FANWISE_ALLOW_UNSAFE_STORE", value_parser = clap::builder::FalseyValueParser::new())]
@@ -59,9 +64,15 @@ impl ClusterOptions {
                 .await
                 .context("cannot join the cluster")?;
         }
-        let joined = cluster.join(address.clone(), limits).await;
+        let bytes_max = self.max_store_size.map(|it| it.0);
+        let joined = cluster.join(address.clone(), limits, bytes_max).await;
         joined
             .inspect(|_| info!("joined the cluster as {address}"))
             .context("cannot join the cluster")
     }
+}
+
+fn store_size(text: &str) -> Result<ByteSize, String> {
+    let size = Some(text.parse::<ByteSize>()?).filter(|it| *it >= ByteSize::mib(32));
+    size.ok_or_else(|| "it must be at least 32MiB".into())
 }

@@ -98,11 +98,9 @@ impl Space {
         }
     }
 
-    /// Deleted data frees its space only once it has been compacted, so this comes well before the first refusal,
-    /// which is that of a queue that has 70% of the room.
     pub fn is_short(&self, folder: &Folder) -> bool {
         let room = self.room(folder);
-        room.free < 3 * RESERVED_SEGMENTS * self.segment_bytes || room.is_less_free_than(40)
+        room.free < 3 * RESERVED_SEGMENTS * self.segment_bytes || room.is_short()
     }
 
     /// Whether dead records would soon take the room that a full queue has left for the others.

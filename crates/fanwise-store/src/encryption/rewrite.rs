@@ -8,6 +8,7 @@ use std::thread;
 use std::time::{Duration, Instant};
 
 use bytes::Bytes;
+use pollster::block_on;
 use tracing::{info, warn};
 
 use super::store::EncryptedStore;
@@ -59,7 +60,7 @@ impl Rewrite {
             Ok(())
         };
         let (mut bytes, mut next, mut outcome) = (0, None, Ok::<_, StoreError>(()));
-        let _writing = store.writing.lock();
+        let _writing = block_on(store.writing.lock());
         store
             .inner
             .scan(table, &self.from, None, &mut |key, value| {
@@ -105,7 +106,7 @@ fn finish(store: &EncryptedStore) -> Result<(), StoreError> {
         needed: [current].into(),
         has_plain_text: false,
     };
-    let _writing = store.writing.lock();
+    let _writing = block_on(store.writing.lock());
     done.save(&*store.inner)?;
     *store.key_use.lock() = done;
     info!(

@@ -6,10 +6,11 @@ use std::sync::Arc;
 
 use bytes::Bytes;
 use parking_lot::Mutex;
+use pollster::block_on;
 
 use super::{Decryptor, Encryptor, KeyUse, Keyring, rewrite};
 use crate::import::is_empty;
-use crate::{Batch, Room, ScanVisitor, SnapshotVisitor, Store, StoreError, Table};
+use crate::{Batch, Committing, Room, ScanVisitor, SnapshotVisitor, Store, StoreError, Table};
 
 pub struct EncryptedStore {
     pub(super) inner: Box<dyn Store>,
@@ -18,7 +19,7 @@ pub struct EncryptedStore {
     pub(super) number: u8,
     pub(super) key_use: Mutex<KeyUse>,
     /// Held for each commit, and by a rewrite from reading values until it has replaced them.
-    pub(super) writing: Mutex<()>,
+    pub(super) writing: futures_util::lock::Mutex<()>,
 }
 
 /// Has `keys`, if any, encrypt a store. A key that it needs and that is missing is refused before anything changes.
@@ -49,7 +50,7 @@ pub fn encrypt(
         name: name.as_ref().into(),
         number,
         key_use: Mutex::new(key_use.clone()),
-        writing: Mutex::default(),
+        writing: <_>::default(),
     });
     if key_use.has_plain_text {
         rewrite::encrypt_plain_text(&store)?;
@@ -123,13 +124,31 @@ impl EncryptedStore {
 impl Store for EncryptedStore {
     fn commit(&self, batch: Batch) -> Result<(), StoreError> {
         let batch = self.encrypted(&batch)?;
-        let _writing = self.writing.lock();
+        let _writing = block_on(self.writing.lock());
         self.inner.commit(batch)
+    }
+
+    fn commit_async(&self, batch: Batch) -> Committing<'_> {
+        Box::pin(async move {
+            let batch = self.encrypted(&batch)?;
+            let _writing = self.writing.lock().await;
+            self.inner.commit_async(batch).await
+        })
     }
 
     fn get(&self, table: Table, key: &[u8]) -> Result<Option<Bytes>, StoreError> {
         let decrypt = |value| self.decrypted(&mut Decryptor::new(&self.keys), table, key, value);
         self.inner.get(table, key)?.map(decrypt).transpose()
+    }
+
+    fn get_many(&self, table: Table, keys: &[&[u8]]) -> Result<Vec<Option<Bytes>>, StoreError> {
+        let mut decryptor = Decryptor::new(&self.keys);
+        let values = keys.iter().zip(self.inner.get_many(table, keys)?);
+        let decrypt = |(key, value): (&&[u8], Option<Bytes>)| {
+            let decrypted = value.map(|it| self.decrypted(&mut decryptor, table, key, it));
+            decrypted.transpose()
+        };
+        values.map(decrypt).collect()
     }
 
     fn scan(

@@ -5,8 +5,9 @@ use std::io::{self, Write};
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result};
+use fanwise_engine::cluster::merge;
 use fanwise_postgres::Cluster;
-use fanwise_store::{StoreError, check_backup_key, restore_with_files};
+use fanwise_store::{ClusterBackup, StoreError, check_backup_key, restore_with_files};
 
 use super::{KeyFile, create_file, fill_folder, open_backup, size};
 
@@ -49,12 +50,13 @@ pub fn run(
     let keys = keys.read()?;
     let backup = check_backup_key(open_backup(&file)?, keys.as_ref())?;
     if !store.is_empty() {
+        let place = match backup.is_of_cluster {
+            true => "the cluster",
+            false => "shard 0, leaving out any SQLite files",
+        };
         let totals = Cluster::with_keys(&store, keys)?.restore(backup);
         let totals = totals.context("cannot restore into the cluster")?;
-        println!(
-            "restored {} into shard 0, leaving out any SQLite files",
-            size(totals)
-        );
+        println!("restored {} into {place}", size(totals));
         return Ok(());
     }
     let mut current = None::<(PathBuf, File)>;
@@ -77,6 +79,9 @@ pub fn run(
         })
     };
     let totals = fill_folder(&data, keys, |store| {
+        if backup.is_of_cluster {
+            return Ok(merge(ClusterBackup::open(backup, store.keyring())?, store)?);
+        }
         Ok(restore_with_files(backup, &*store, &mut take_file)?)
     });
     let totals = totals.with_context(|| format!("cannot restore into {}", data.display()))?;
