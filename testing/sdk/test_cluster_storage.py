@@ -108,7 +108,10 @@ def test_a_backup_under_load_restores_whole_to_a_cluster_and_to_a_single_server(
     for server, target in (single, ["--data", single.data]), (cluster, store):
         outcome = fanwise("restore", backup, *target, *key)
         assert outcome.returncode == 0, outcome.stderr
-        check_restored(JobUser(server.start()), topic, leased, before)
+        server.start()
+        exported = fanwise("export", "held", "--endpoint", server.endpoint).stdout
+        assert len(exported.splitlines()) == len(leased)
+        check_restored(JobUser(server), topic, leased, before)
 
     assert fanwise("backup", backup, "--endpoint", single.endpoint).returncode == 0
     assert "cannot become a cluster again" in fanwise("restore", backup, *stores(postgres, "no"), *key).stderr

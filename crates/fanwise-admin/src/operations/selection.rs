@@ -113,8 +113,9 @@ impl Admin {
             return Err(wrong_cursor());
         };
         let is_old = |at: u64| {
-            ends.iter()
-                .any(|end| ShardId::of(*end) == ShardId::of(at) && at < *end)
+            // A single server that was restored from a cluster has one end for the positions of all shards.
+            let end = ends.iter().find(|it| ShardId::of(**it) >= ShardId::of(at));
+            end.is_some_and(|end| at < *end)
         };
         let is_before_end = |at: u64| Some(&at) < ends.last();
         let mut positions = Vec::new();

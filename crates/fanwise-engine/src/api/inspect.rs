@@ -98,7 +98,10 @@ impl Engine {
         // Shard after shard, since that is the order of positions.
         for shard in self.router.shards_of(queue, "")? {
             let bytes: u64 = found.iter().map(|it| u64::from(it.entry.size)).sum();
-            if shard >= ShardId::of(from_position) && found.len() < limit && bytes < PEEK_BYTES {
+            if shard >= self.router.shard_of(from_position)
+                && found.len() < limit
+                && bytes < PEEK_BYTES
+            {
                 let peek = Peek(queue, from_position, limit - found.len());
                 for encoded in self.router.call(shard, &peek).await? {
                     found.push(self.decode(&encoded)?);

@@ -127,7 +127,7 @@ impl Engine {
         T: Deserialize<'a> + From<&'a str>,
     {
         encoded.decode().ok_or_else(|| {
-            let id = ShardId::of(encoded.entry.receipt.position);
+            let id = self.router.shard_of(encoded.entry.receipt.position);
             let shard = self
                 .router
                 .local_shards()
@@ -163,12 +163,7 @@ impl Engine {
         positions: &[u64],
         intervention: &Intervention,
     ) -> Result<Vec<Result<(), Skipped>>> {
-        let shard_of = |it: &u64| {
-            self.router
-                .node()
-                .map_or(ShardId::HOME, |_| ShardId::of(*it))
-        };
-        let split = Split::new(positions, shard_of);
+        let split = Split::new(positions, |it| self.router.shard_of(*it));
         let calls = split.call(&self.router, |part| {
             Intervene(queue, part, intervention.clone())
         });

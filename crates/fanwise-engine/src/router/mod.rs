@@ -133,6 +133,11 @@ impl Router {
         }
     }
 
+    /// The shard that holds a position. A single server that was restored from a cluster has those of every shard.
+    pub fn shard_of(&self, position: u64) -> ShardId {
+        self.node().map_or(ShardId::HOME, |_| ShardId::of(position))
+    }
+
     /// The shards that run in this process.
     pub fn local_shards(&self) -> Vec<Shard> {
         match self {

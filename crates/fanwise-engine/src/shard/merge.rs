@@ -4,6 +4,7 @@ use std::io::Read;
 use std::sync::Arc;
 
 use fanwise_broker::{Damage, Merge, MergedBodies, Secret, ShardId};
+use fanwise_model::{Change, Queue};
 use fanwise_store::{ClusterBackup, Import, Store, StoreError, Table, Totals};
 
 use super::{Limits, Parts, Shard, StartError};
@@ -21,7 +22,14 @@ pub fn merge(
     store: Arc<dyn Store>,
 ) -> Result<Totals, StartError> {
     let (founding, now) = (Founding::decode(&backup.preamble)?, SystemClock.wall());
-    let (catalog, last_id) = founding.read_catalog(now)?;
+    let (mut catalog, last_id) = founding.read_catalog(now)?;
+    // No shard would finish a queue's move to another home, and until then it takes no message.
+    for queue in Vec::from_iter(catalog.joining_queues().cloned()) {
+        catalog.apply(Change::PutQueue(Queue {
+            joining: None,
+            ..Queue::clone(&queue)
+        }));
+    }
     let (mut index, mut bodies) = (Some(Merge::new(catalog)), None);
     let mut import = Import::begin(&*store)?;
     let store_index = |index: Merge, import: &mut Import| -> Result<MergedBodies, StoreError> {
