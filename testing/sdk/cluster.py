@@ -53,7 +53,7 @@ max_client_conn = 500
 client_tls_sslmode = allow
 client_tls_cert_file = {files}/server.pem
 client_tls_key_file = {files}/server.key
-server_tls_sslmode = require
+server_tls_sslmode = prefer
 """
 
 

@@ -21,6 +21,7 @@ mod writer;
 
 use std::io::Read;
 use std::sync::Arc;
+use std::sync::atomic::Ordering::Relaxed;
 
 use fanwise_engine::cluster::{NodeParts, Registry, ShardId, View};
 use fanwise_engine::{Engine, Limits, StartError};
@@ -86,13 +87,13 @@ impl Cluster {
         let keys = setup::establish(&self.0, State::Forming).await?;
         let tls = peers::Tls::new(&keys)?;
         self.0.view().await?;
-        for (database, limit) in self
-            .0
-            .databases
-            .iter()
-            .filter_map(|it| Some((it, bytes_max?)))
-        {
-            database.space.watch(&database.control, limit).await?;
+        // Half as much as the cache, with which they share most of their bodies.
+        let held_bytes_max = (limits.cache_bytes as usize / 2 / ShardId::COUNT).max(64 << 10);
+        for database in &self.0.databases {
+            database.held_bytes_max.store(held_bytes_max, Relaxed);
+            if let Some(limit) = bytes_max {
+                database.space.watch(&database.control, limit).await?;
+            }
         }
         let (engine, service) = Engine::join(NodeParts {
             clock: self.0.clock.clone(),

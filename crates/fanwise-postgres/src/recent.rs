@@ -16,9 +16,7 @@ use xxhash_rust::xxh3::{xxh3_64, xxh3_64_with_seed};
 /// More than a shard's journal has records, so that those are deleted before they are folded.
 const COMMITS_MAX: usize = 1280;
 /// What the next owner has to read.
-pub const STORED_BYTES_MAX: usize = 4 << 20;
-/// What the writes may take in memory.
-const HELD_BYTES_MAX: usize = 1 << 20;
+pub const STORED_BYTES_MAX: usize = 8 << 20;
 /// What the map and the allocator add to a write.
 const WRITE_BYTES: usize = 96;
 /// A fold goes this part below the limits, so that few commits have one.
@@ -51,6 +49,14 @@ pub fn record_key(shard: ShardId, table: Table, key: &[u8]) -> Vec<u8> {
 /// The ids that a shard's rows can have. The first is never used.
 pub fn ids_of(shard: ShardId) -> RangeInclusive<i64> {
     i64::from(shard.0) << 56..=((i64::from(shard.0) + 1) << 56) - 1
+}
+
+/// How many bytes a shard's recent commits may take before the oldest are folded.
+#[derive(Clone, Copy)]
+pub struct Bounds {
+    pub stored: usize,
+    /// In memory.
+    pub held: usize,
 }
 
 /// A row of `fanwise.commits`.
@@ -160,8 +166,8 @@ impl Recent {
             .collect()
     }
 
-    /// The commit that stores a batch. It folds old commits if they take more than `stored_bytes_max`, or another limit.
-    pub fn plan(&self, batch: &Batch, stored_bytes_max: usize) -> Commit {
+    /// The commit that stores a batch. It folds old commits if there are too many, or they are out of bounds.
+    pub fn plan(&self, batch: &Batch, bounds: Bounds) -> Commit {
         let large = match LARGE_COMMIT_BYTES {
             (commit, value) if batch.size_bytes() >= commit => value,
             _ => LARGE_VALUE_BYTES,
@@ -171,7 +177,7 @@ impl Recent {
             // A body's room is given back at once, since a drained shard may make no further commit to fold it.
             None => key[1] == Table::Bodies as u8 && !self.writes.contains_key(key),
         };
-        self.commit(batch, goes_to_record, self.last_to_fold(stored_bytes_max))
+        self.commit(batch, goes_to_record, self.last_to_fold(bounds))
     }
 
     /// The commit that stores a batch, and leaves everything in `fanwise.records`.
@@ -185,9 +191,9 @@ impl Recent {
     }
 
     /// Below the first id if there is nothing to fold.
-    fn last_to_fold(&self, stored_bytes_max: usize) -> i64 {
+    fn last_to_fold(&self, bounds: Bounds) -> i64 {
         let mut sizes = [self.commits.len(), self.stored_bytes, self.held_bytes];
-        let limits = [COMMITS_MAX, stored_bytes_max, HELD_BYTES_MAX];
+        let limits = [COMMITS_MAX, bounds.stored, bounds.held];
         let exceed =
             |sizes: [usize; 3], limits| sizes.iter().zip(limits).any(|(it, max)| *it > max);
         let mut last = self.first_id - 1;

@@ -2,6 +2,7 @@
 
 use std::io::Write;
 use std::sync::Arc;
+use std::sync::atomic::AtomicUsize;
 use std::time::Duration;
 
 use async_trait::async_trait;
@@ -47,6 +48,8 @@ pub struct Database {
     pub reads: Pool,
     pub writer: Writer,
     pub space: Arc<Space>,
+    /// The memory for each shard's recent writes. A node sets it when it joins.
+    pub held_bytes_max: AtomicUsize,
 }
 
 #[derive(Clone)]
@@ -75,6 +78,7 @@ impl Postgres {
                 reads: control.sibling(3),
                 writer: Writer::new(control.sibling(1)),
                 space: <_>::default(),
+                held_bytes_max: AtomicUsize::new(1 << 20),
                 control,
             })
         };

@@ -27,7 +27,8 @@ const VACUUM_TIME: Duration = Duration::from_secs(3600);
 const REST_FACTOR: u32 = 4;
 
 const FILES: &str =
-    "SELECT pg_total_relation_size('fanwise.records'), pg_total_relation_size('fanwise.commits')";
+    "SELECT pg_total_relation_size('fanwise.records'), pg_total_relation_size('fanwise.commits'),
+    pg_stat_get_tuples_deleted('fanwise.records'::regclass)";
 
 /// The bytes of live records, and of dead rows.
 ///
@@ -54,6 +55,8 @@ struct Reading {
     /// The size of both tables' files, and of those of recent commits alone.
     files: u64,
     commit_files: u64,
+    /// How many records have been deleted, through any node. PostgreSQL reports that up to ten seconds late.
+    deleted: u64,
     /// All that this node has written, now and when it read the sizes.
     written: u64,
     written_before: u64,
@@ -66,8 +69,8 @@ struct Measured {
     files: u64,
     occupied: u64,
     written: u64,
-    /// Whether the figure before it was much the same, and few dead rows were left.
-    is_settled: bool,
+    deleted: u64,
+    has_dead_rows: bool,
 }
 
 impl Reading {
@@ -80,9 +83,13 @@ impl Reading {
     }
 
     fn wants_measuring(&self, limit: u64) -> bool {
-        let has_written = |it: Measured| self.written - it.written >= limit / RESERVE;
-        let is_stale = |it: Measured| !it.is_settled || has_written(it) && self.files >= limit / 2;
-        self.used(limit) >= limit / 2 || self.measured.is_some_and(is_stale)
+        let used = self.used(limit);
+        let is_stale = |it: Measured| {
+            let may_have_fallen = it.has_dead_rows || it.deleted != self.deleted;
+            let may_have_risen = self.written - it.written >= limit / RESERVE;
+            may_have_fallen && used >= limit / RESERVE || may_have_risen && self.files >= limit / 2
+        };
+        used >= limit / 2 || self.measured.is_some_and(is_stale)
     }
 }
 
@@ -146,9 +153,10 @@ impl Space {
     async fn read_sizes(&self, pool: &Pool) -> Result<Reading> {
         let written = self.reading.lock().written;
         let rows = pool.query(FILES, &[]).await?;
-        let [records, commits] = [0, 1].map(|at| rows[0].get::<_, i64>(at) as u64);
+        let [records, commits, deleted] = [0, 1, 2].map(|at| rows[0].get::<_, i64>(at) as u64);
         let reading = &mut *self.reading.lock();
         (reading.files, reading.commit_files) = (records + commits, commits);
+        reading.deleted = deleted;
         reading.written_before = reading.written_before.max(written);
         Ok(*reading)
     }
@@ -176,12 +184,12 @@ impl Space {
             let rows = pool.within(VACUUM_TIME, found).await?;
             let [live, dead] = [0, 1].map(|at| rows[0].get::<_, i64>(at) as u64);
             let occupied = live + dead + after.commit_files.min(limit / STEP);
-            let change = before.measured.map(|it| it.occupied.abs_diff(occupied));
             self.reading.lock().measured = Some(Measured {
                 files: after.files,
                 occupied,
                 written: after.written,
-                is_settled: change.is_some_and(|it| it.max(dead) < limit / STEP),
+                deleted: before.deleted,
+                has_dead_rows: dead > 0,
             });
         }
         pool.give_back(connection);

@@ -5,6 +5,7 @@
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
+use std::sync::atomic::Ordering::Relaxed;
 
 use bytes::Bytes;
 use fanwise_engine::cluster::ShardId;
@@ -17,7 +18,7 @@ use tokio_postgres::types::Type;
 use crate::Result;
 use crate::pool::block_on;
 use crate::reader::{Reader, fenced_off, take_snapshot};
-use crate::recent::{Commit, Recent, record_key};
+use crate::recent::{Bounds, Commit, Recent, record_key};
 use crate::registry::Database;
 use crate::writer::{Fenced, write};
 
@@ -123,8 +124,11 @@ impl Store for PostgresStore {
     fn commit_async(&self, batch: Batch) -> Committing<'_> {
         Box::pin(async move {
             let database = &self.reader.database;
-            let bytes_max = database.space.recent_bytes_max();
-            let fenced = self.begin(&batch, |recent| recent.plan(&batch, bytes_max))?;
+            let bounds = Bounds {
+                stored: database.space.recent_bytes_max(),
+                held: database.held_bytes_max.load(Relaxed),
+            };
+            let fenced = self.begin(&batch, |recent| recent.plan(&batch, bounds))?;
             let commit = fenced.commit.clone();
             self.finish(&commit, database.writer.commit(fenced).await)
         })
