@@ -2,7 +2,6 @@
 
 use std::sync::Arc;
 
-use fanwise_broker::ShardId;
 use fanwise_model::{GroupStatus, Id, QueueStats, Time};
 
 use crate::cluster::{NodeId, View};
