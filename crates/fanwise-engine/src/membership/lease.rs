@@ -89,7 +89,9 @@ impl Membership {
                 dead.id, dead.address
             );
             self.0.parts.registry.evict(&gone).await?;
-            self.renew_soon();
+            // So that every node claims its share at once, and the evicted one is not told.
+            self.renew().await?;
+            self.announce().await;
         }
         Ok(())
     }
@@ -200,11 +202,7 @@ impl Membership {
             let (next, peers) = (Instant::now() + PING_TIME, self.peers());
             let answers = join_all(peers.iter().map(|it| self.ping(it, PING_TIME))).await;
             let answers = peers.iter().zip(answers);
-            let gone = answers.clone().filter(|(_, it)| *it == Ping::Gone);
-            let gone: Vec<NodeId> = gone.map(|(peer, _)| peer.id).collect();
-            if std::mem::replace(&mut self.0.state.write().gone, gone.clone()) != gone {
-                self.renew_soon();
-            }
+            self.note_gone(answers.clone());
             let (before, mut silent) = (std::mem::take(&mut missed), BTreeSet::new());
             for (peer, _) in answers.filter(|(_, it)| *it != Ping::Answered) {
                 let count = before.get(&peer.id).map_or(1, |it| it.saturating_add(1));
@@ -227,6 +225,21 @@ impl Membership {
                 self.0.routes_changed.send_replace(());
             }
             sleep_until(next).await;
+        }
+    }
+
+    fn note_gone<'a>(&self, pings: impl Iterator<Item = (&'a Member, Ping)>) {
+        let state = &mut *self.0.state.write();
+        // A successor that is still starting has the port, and does not answer yet.
+        let is_gone = |(peer, ping): &(&Member, Ping)| match ping {
+            Ping::Answered => false,
+            Ping::Missed => state.gone.contains(&peer.id),
+            Ping::Gone => true,
+        };
+        let gone: Vec<NodeId> = pings.filter(is_gone).map(|(peer, _)| peer.id).collect();
+        if gone != state.gone {
+            state.gone = gone;
+            self.renew_soon();
         }
     }
 

@@ -115,7 +115,7 @@ struct State {
     view: Arc<View>,
     /// The peers that do not answer its pings.
     silent: BTreeSet<NodeId>,
-    /// The peers whose address refused the last ping, or has passed to another node.
+    /// The peers whose address has refused a ping or passed to another node, and that have answered none since.
     gone: Vec<NodeId>,
     reaches_stores: Option<bool>,
     owned: [Option<Owned>; ShardId::COUNT],

@@ -158,3 +158,32 @@ impl Network for Links {
         }
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use rustls::{ClientConfig, RootCertStore};
+    use tokio::net::TcpListener;
+
+    use super::*;
+
+    async fn call(address: &str) -> Result<Vec<u8>, Undelivered> {
+        let config = ClientConfig::builder_with_provider(crate::cryptography())
+            .with_safe_default_protocol_versions()
+            .unwrap()
+            .with_root_certificates(RootCertStore::empty())
+            .with_no_client_auth();
+        let links = Links::new(Arc::new(config).into());
+        links.call(address, vec![0]).await
+    }
+
+    #[tokio::test]
+    async fn a_port_that_is_closed_refuses_and_so_does_a_proxy_in_front_of_one() {
+        let proxy = TcpListener::bind("127.0.0.1:0").await.unwrap();
+        let address = proxy.local_addr().unwrap().to_string();
+        let close = async { drop(proxy.accept().await) };
+        let (answer, ()) = tokio::join!(call(&address), close);
+        assert_eq!(answer, Err(Undelivered::Refused));
+        drop(proxy);
+        assert_eq!(call(&address).await, Err(Undelivered::Refused));
+    }
+}
