@@ -1,4 +1,4 @@
-//! The MD5 digests of bodies delivered lately, so that a fan-out hashes a body once rather than for every queue.
+//! The MD5 digests of bodies sent or delivered lately, so that a body is hashed once, however many queues get it.
 
 use std::sync::OnceLock;
 
@@ -10,7 +10,7 @@ use crate::Md5Hex;
 /// Message numbers come in short runs that start at multiples of a power of two. A prime spreads them over the slots.
 const SLOTS: u64 = 20_011;
 
-/// A stored message's number and the time of its publication.
+/// A stored message's number and the time at which it was published or sent.
 pub type BodyKey = (u64, Time);
 
 type Slot = Mutex<Option<(BodyKey, Md5Hex)>>;
@@ -19,11 +19,20 @@ type Slot = Mutex<Option<(BodyKey, Md5Hex)>>;
 pub struct Digests(OnceLock<Box<[Slot]>>);
 
 impl Digests {
+    fn slot(&self, key: BodyKey) -> &Slot {
+        let slots = (self.0).get_or_init(|| (0..SLOTS).map(|_| Slot::default()).collect());
+        &slots[(key.0 % SLOTS) as usize]
+    }
+
+    /// `digest` must be that of the body stored under `key`.
+    pub fn remember(&self, key: BodyKey, digest: Md5Hex) {
+        *self.slot(key).lock() = Some((key, digest));
+    }
+
     /// `body` must be the one stored under `key`, unchanged.
     pub fn of(&self, key: BodyKey, body: &str) -> Md5Hex {
-        let slots = (self.0).get_or_init(|| (0..SLOTS).map(|_| Slot::default()).collect());
         // The lock is held while hashing, since the other queues' consumers often ask at the same moment.
-        match &mut *slots[(key.0 % SLOTS) as usize].lock() {
+        match &mut *self.slot(key).lock() {
             Some((known, digest)) if *known == key => *digest,
             slot => slot.insert((key, Md5Hex::of_body(body))).1,
         }

@@ -262,13 +262,13 @@ impl Aws {
     }
 }
 
-/// Names the body of a message from a topic, if this consumer gets it exactly as it is stored.
+/// Names the body of a message, if this consumer gets it exactly as it is stored.
 fn body_key(call: &Call, delivery: &Delivery<Text>) -> Option<BodyKey> {
     let is_as_stored = delivery.entry.format == Format::Raw
         && !has_variants(&delivery.message)
         && !call.answers_in_xml;
-    let published = delivery.published.as_ref().filter(|_| is_as_stored)?;
-    Some((delivery.entry.number, published.at))
+    let at = (delivery.published.as_ref()).map_or(delivery.entry.enqueued, |it| it.at);
+    is_as_stored.then_some((delivery.entry.number, at))
 }
 
 /// SNS takes characters that XML cannot carry. They are replaced before hashing, so that SDKs accept the digests.

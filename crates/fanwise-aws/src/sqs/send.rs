@@ -136,6 +136,9 @@ impl Aws {
     }
 
     fn complete(&self, queue: &Queue, sent: &mut Sent, accepted: Accepted) {
+        if !accepted.is_duplicate {
+            (self.digests).remember((accepted.id.number, accepted.at), sent.md5_of_body);
+        }
         sent.message_id = self.engine.identity().uuid(accepted.id);
         sent.sequence_number = queue
             .ordering
