@@ -1,4 +1,5 @@
-//! A queue's entries in memory, in pages of 64 positions. An entry's slot takes 32 bytes however sparse its page is.
+//! A queue's entries in memory, in pages of 64 positions. An entry's slot takes 32 bytes, and a page keeps at most
+//! three for each of its entries, however sparse it is.
 
 use std::collections::BTreeMap;
 
@@ -73,8 +74,10 @@ impl Slot {
 
 #[derive(Default)]
 pub struct Page {
-    /// A bit for each position that has a slot.
+    /// A bit for each position that has an entry.
     present: u64,
+    /// A bit for each position that has a slot. A removed entry leaves its slot behind, which spares moving the others.
+    allotted: u64,
     slots: Vec<Slot>,
     /// Whether it has changed since it was last stored.
     pub is_dirty: bool,
@@ -96,7 +99,7 @@ impl Page {
     }
 
     fn rank(&self, position: u64) -> usize {
-        (self.present & (Self::bit(position) - 1)).count_ones() as usize
+        (self.allotted & (Self::bit(position) - 1)).count_ones() as usize
     }
 
     fn find(&self, position: u64) -> Option<usize> {
@@ -112,39 +115,46 @@ impl Page {
     }
 
     pub fn insert(&mut self, position: u64, slot: Slot) {
-        match self.present < Self::bit(position) {
-            true => self.slots.push(slot),
-            false => self.slots.insert(self.rank(position), slot),
+        let bit = Self::bit(position);
+        if self.allotted < bit {
+            self.slots.push(slot);
+        } else {
+            self.shrink();
+            self.slots.insert(self.rank(position), slot);
         }
-        self.present |= Self::bit(position);
+        self.present |= bit;
+        self.allotted |= bit;
     }
 
+    /// Frees the slots that hold no entry.
     pub fn shrink(&mut self) {
+        if self.allotted != self.present {
+            let mut places = bits(self.allotted);
+            let is_present = |place: u64| self.present >> place & 1 == 1;
+            self.slots.retain(|_| places.next().is_some_and(is_present));
+            self.allotted = self.present;
+        }
         self.slots.shrink_to_fit();
     }
 
     pub fn remove(&mut self, position: u64) -> Option<Slot> {
-        let slot = self.slots.remove(self.find(position)?);
+        let slot = self.slots[self.find(position)?];
         self.present &= !Self::bit(position);
-        if !self.slots.is_empty() && self.slots.len() * 3 < self.slots.capacity() {
+        if !self.is_empty() && 3 * (self.present.count_ones() as usize) < self.slots.capacity() {
             self.shrink();
         }
         Some(slot)
     }
 
-    fn positions(&self, number: u64) -> impl Iterator<Item = u64> + use<> {
-        let rest = |bits: &u64| Some(bits & bits.wrapping_sub(1));
-        std::iter::successors(Some(self.present), rest)
-            .take_while(|bits| *bits != 0)
-            .map(move |bits| number * PAGE_POSITIONS + u64::from(bits.trailing_zeros()))
-    }
-
-    /// Each slot with its position, given the page's own number.
+    /// Each entry's slot with its position, given the page's own number.
     pub fn iter(&self, number: u64) -> impl Iterator<Item = (u64, &Slot)> {
-        self.positions(number).zip(&self.slots)
+        let positions = bits(self.allotted).map(move |place| number * PAGE_POSITIONS + place);
+        (positions.zip(&self.slots))
+            .filter(|(position, _)| self.present & Self::bit(*position) != 0)
     }
 
     pub fn iter_mut_newest_first(&mut self, number: u64) -> impl Iterator<Item = (u64, &mut Slot)> {
+        self.shrink();
         let mut bits = self.present;
         self.slots.iter_mut().rev().map(move |slot| {
             let highest = bits.ilog2();
@@ -152,6 +162,13 @@ impl Page {
             (number * PAGE_POSITIONS + u64::from(highest), slot)
         })
     }
+}
+
+/// The places of the bits that are set, lowest first.
+fn bits(word: u64) -> impl Iterator<Item = u64> {
+    std::iter::successors(Some(word), |rest| Some(rest & rest.wrapping_sub(1)))
+        .take_while(|rest| *rest != 0)
+        .map(|rest| rest.trailing_zeros().into())
 }
 
 #[derive(Default)]
@@ -169,10 +186,6 @@ impl Pages {
             return self.0.last_entry().expect("it was just seen").into_mut();
         }
         self.0.entry(number).or_default()
-    }
-
-    pub fn slots(&self) -> impl Iterator<Item = &Slot> {
-        self.0.values().flat_map(|page| &page.slots)
     }
 
     pub fn get(&self, position: u64) -> Option<&Slot> {

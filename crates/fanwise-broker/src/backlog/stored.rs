@@ -80,7 +80,7 @@ impl Backlog {
     /// Builds the lists and indexes, once every op is read back.
     pub fn finish_restoring(&mut self, next_position: u64, out: &mut Output) {
         let mut pages = std::mem::take(&mut self.pages);
-        (out.blocks).restore(pages.slots().map(|it| (it.number(), it.size())));
+        (out.blocks).restore(pages.from(0).map(|(_, it)| (it.number(), it.size())));
         for (number, page) in pages.0.iter_mut().rev() {
             for (position, slot) in page.iter_mut_newest_first(*number) {
                 let progress = self.progress.get(&position).copied();
