@@ -247,7 +247,8 @@ impl<W: Write> ChunkWriter<W> {
         Ok(Self {
             writer,
             records: Vec::new(),
-            checksum: 0,
+            // So that a damaged version cannot pass for the other kind's.
+            checksum: is_of_cluster.into(),
             encryptor: keys.map(Encryptor::new).transpose()?,
             last_tag: [0; TAG_BYTES],
         })
@@ -318,6 +319,7 @@ impl<R: Read> ChunkReader<R> {
         }
         let found = chunks.take(4)?.get_u32_le();
         chunks.is_of_cluster = found > ENCRYPTED_VERSION;
+        chunks.checksum = chunks.is_of_cluster.into();
         match found - CLUSTER_STEP * u32::from(chunks.is_of_cluster) {
             PLAIN_VERSION => {}
             ENCRYPTED_VERSION => chunks.key = KeyId::of(&chunks.take(size_of::<KeyId>())?),
