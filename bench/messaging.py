@@ -13,6 +13,7 @@ from functools import partial
 from pathlib import Path
 
 import peers
+from harness import BINARY
 from rig import RATE, MeasuredServer, Report, Scale, cpu_seconds, fresh_server, medians, rounded, table
 
 
@@ -54,6 +55,15 @@ SHAPES = {
 }
 
 
+COMPARED = ["fanwise", "Redis Streams", "Ratio", "fanwise's CPU for each", "Redis's CPU for each"]
+
+
+def compared(both: dict[str, Report]) -> list[str]:
+    rates = [it[RATE] for it in both.values()]
+    costs = (f"{it['server_cpu_us_per_delivery']:.1f} µs" for it in both.values())
+    return [*map(rounded, rates), f"{rates[0] / rates[1]:.2f}", *costs]
+
+
 def beside_redis(scale: Scale) -> str:
     def ours(options: list[str]) -> Report:
         with fresh_server("--max-batch", "100") as server:
@@ -66,9 +76,31 @@ def beside_redis(scale: Scale) -> str:
         both = medians(
             scale, {"fanwise": partial(ours, options), "redis": partial(peers.run, "redis", *plain)}
         )
-        rates = [it[RATE] for it in both.values()]
-        rows.append([name, *map(rounded, rates), f"{rates[0] / rates[1]:.2f}"])
-    return table(["The usual load, but with", "fanwise", "Redis Streams", "Ratio"], rows)
+        rows.append([name, *compared(both)])
+    return table(["The usual load, but with", *COMPARED], rows)
+
+
+def slow_disk(scale: Scale) -> str:
+    """strace holds back the return of each sync. It stops at no other call, and the server keeps its process."""
+    syncs = "fsync,fdatasync"
+    strace = (
+        f"strace -D -f --seccomp-bpf -o /dev/null -e trace={syncs} -e inject={syncs}:delay_exit=2000".split()
+    )
+
+    def ours(options: list[object]) -> Report:
+        with tempfile.TemporaryDirectory() as folder:
+            server = MeasuredServer(Path(folder))
+            server.wrapper = strace
+            with server:
+                return server.load(*options)
+
+    rows = []
+    for connections in 32, 256:
+        options: list[object] = ["--connections", connections, "--seconds", scale.seconds(2)]
+        redis = partial(peers.run, "redis", *options, wrapper=strace)
+        both = medians(scale, {"fanwise": partial(ours, options), "redis": redis})
+        rows.append([f"{connections} connections", *compared(both)])
+    return table(["With syncs of 2 ms", *COMPARED], rows)
 
 
 def encryption(scale: Scale) -> str:
@@ -187,6 +219,39 @@ def backlog(scale: Scale) -> str:
             ["10 million", *one_backlog(scale, 10_000_000)],
             ["10 million, published one at a time", *one_backlog(scale, 10_000_000, *singly)],
         ],
+    )
+
+
+def start_time(scale: Scale) -> str:
+    """The other build fills the folder, since it may be too old to open this one's."""
+    count, builds = scale.count(4_000_000), {"This build": BINARY}
+    if baseline := os.environ.get("FANWISE_BASELINE"):
+        builds = {"The baseline": Path(baseline).resolve(), **builds}
+
+    def restart(binary: Path) -> Report:
+        server.binary = binary
+        server.crash_and_restart()
+        used = {
+            "seconds": server.start_seconds,
+            "cpu": cpu_seconds(server.process.pid),
+            "mib": server.peak_mib(),
+        }
+        if [server.depth(it) for it in server.sqs("ListQueues")["QueueUrls"]] != [count] * 3:
+            raise SystemExit(f"{binary} lost messages at its start")
+        return used
+
+    with (
+        tempfile.TemporaryDirectory() as folder,
+        MeasuredServer(Path(folder), binary=next(iter(builds.values()))) as server,
+    ):
+        server.load("--fill", count, "--timeout", 1200)
+        results = medians(scale, {name: partial(restart, it) for name, it in builds.items()})
+    return table(
+        ["With 4 million messages in three queues", "Start after a kill", "CPU", "Peak memory"],
+        (
+            [name, f"{it['seconds']:.2f} s", f"{it['cpu']:.2f} s", f"{it['mib']:,.0f} MiB"]
+            for name, it in results.items()
+        ),
     )
 
 

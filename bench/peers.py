@@ -2,6 +2,7 @@
 
 import subprocess
 import tempfile
+from collections.abc import Iterable
 
 from cluster import is_listening
 from harness import ROOT, free_port
@@ -25,10 +26,10 @@ def version(name: str) -> str:
     return next(word for word in words if word.startswith("v")).lstrip("v=")
 
 
-def run(name: str, *options: object) -> Report:
+def run(name: str, *options: object, wrapper: Iterable[str] = ()) -> Report:
     port = free_port()
     no_snapshots = ["--save", ""] if name == "redis" else []
-    command = [str(PROGRAMS[name]), *FLAGS[name].split(), *no_snapshots, "--port", str(port)]
+    command = [*wrapper, str(PROGRAMS[name]), *FLAGS[name].split(), *no_snapshots, "--port", str(port)]
     with (
         tempfile.TemporaryDirectory() as folder,
         subprocess.Popen(command, cwd=folder, stdout=subprocess.DEVNULL, stderr=subprocess.DEVNULL) as peer,

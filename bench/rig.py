@@ -118,6 +118,10 @@ class MeasuredServer(Server):
         headers = {"Content-Type": "application/x-www-form-urlencoded"}
         return self.request("/", f"Version=2010-03-31&{form}", headers)
 
+    def depth(self, queue: str) -> int:
+        name = "ApproximateNumberOfMessages"
+        return int(self.sqs("GetQueueAttributes", QueueUrl=queue, AttributeNames=[name])["Attributes"][name])
+
     def load(self, *options: object) -> Report:
         return load("sns", self.port, "--pid", self.process.pid, *options)
 

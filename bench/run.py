@@ -8,10 +8,12 @@ from collections.abc import Callable
 import chart
 import clustered
 import fair_queue
+import features
 import jobs
 import kafka
 import larger_batches
 import messaging
+import outputs
 import sql_kinds
 from harness import BINARY, ROOT
 from rig import Scale, generator
@@ -45,12 +47,15 @@ TABLES: dict[str, Callable[[Scale], str]] = {
     "fan-out": messaging.fan_out,
     "latency": messaging.latency,
     "beside-redis": messaging.beside_redis,
+    "slow-disk": messaging.slow_disk,
     "larger-batches": larger_batches.larger_batches,
     "shapes": messaging.shapes,
+    "features": features.features,
     "encryption": messaging.encryption,
     "fair-queue": fair_queue.fair_queue,
     "sustained": messaging.sustained,
     "backlog": messaging.backlog,
+    "start": messaging.start_time,
     "idle": messaging.idle,
     "triggers": triggers,
     "oci": oci,
@@ -59,6 +64,7 @@ TABLES: dict[str, Callable[[Scale], str]] = {
     "sql": sql,
     "sql-kinds": sql_kinds.sql_kinds,
     "jobs": jobs.jobs,
+    "outputs": outputs.outputs,
     "kafka": kafka.kafka,
     "cluster": clustered.cluster,
 }

@@ -56,12 +56,16 @@ use_pgbouncer() {
     export FANWISE_TEST_PGBOUNCER=1
 }
 
+need_mysql() {
+    need mariadb-install-db mariadb-server-core mariadb-client-core
+    need_conda mysql mysql-server=8.4
+}
+
 # Installs the servers that jobs write to. The tests start them.
 need_databases() {
     need_postgres
-    need mariadb-install-db mariadb-server-core mariadb-client-core
+    need_mysql
     need /usr/sbin/pgbouncer pgbouncer
-    need_conda mysql mysql-server=8.4
     need_conda seaweedfs seaweedfs=4.18
     need_node_packages testing/outputs
 }

@@ -46,7 +46,9 @@ def test_the_signing_benchmark_is_let_in_by_a_server_with_keys(tmp_path):
     assert {row.split()[1] for row in table.splitlines()[2:]} == {"SQS", "SNS", "OCI"}
 
 
-@pytest.mark.parametrize("part", ["shapes", "jobs", "kafka", "larger-batches", "sql-kinds"])
+@pytest.mark.parametrize(
+    "part", ["shapes", "jobs", "kafka", "larger-batches", "sql-kinds", "features", "outputs", "start"]
+)
 def test_a_part_passes_its_checks_and_prints_the_pages_table(part):
     environment = os.environ | {"PYTHONPATH": str(ROOT / "testing/sdk")}
     command = [sys.executable, ROOT / "bench/run.py", "--quick", part]
