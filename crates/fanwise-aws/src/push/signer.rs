@@ -8,6 +8,8 @@ use base64::prelude::{BASE64_STANDARD, Engine as _};
 use bytes::Bytes;
 use fanwise_model::{Change, Note};
 use http::Response;
+use ring::rand::SystemRandom;
+use ring::signature::{RSA_PKCS1_SHA256, RsaKeyPair};
 use rsa::pkcs8::{DecodePrivateKey, EncodePrivateKey};
 use rsa::rand_core::OsRng;
 use rsa::{Pkcs1v15Sign, RsaPrivateKey};
@@ -42,8 +44,32 @@ impl SignatureVersion {
     }
 }
 
+/// One key in the forms of two libraries: ring is several times as fast, but does not sign with SHA-1.
+struct Key {
+    for_sha1: RsaPrivateKey,
+    for_sha256: RsaKeyPair,
+}
+
+impl Key {
+    fn sign(&self, version: SignatureVersion, text: &str, digest: &[u8]) -> Fallible<Vec<u8>> {
+        Ok(match version {
+            // The random numbers blind the computation; the signature does not depend on them.
+            SignatureVersion::Sha1 => {
+                (self.for_sha1).sign_with_rng(&mut OsRng, Pkcs1v15Sign::new::<Sha1>(), digest)?
+            }
+            SignatureVersion::Sha256 => {
+                let (key, random) = (&self.for_sha256, SystemRandom::new());
+                let mut signature = vec![0; key.public().modulus_len()];
+                key.sign(&RSA_PKCS1_SHA256, &random, text.as_bytes(), &mut signature)
+                    .map_err(|error| error.to_string())?;
+                signature
+            }
+        })
+    }
+}
+
 pub struct Signer {
-    key: Arc<RsaPrivateKey>,
+    key: Arc<Key>,
     certificate: Bytes,
     /// By digest.
     signatures: Blocking<String>,
@@ -73,7 +99,11 @@ fn generate() -> Fallible<String> {
 
 fn open(note: &str) -> Fallible<Signer> {
     let stored: Stored = serde_json::from_str(note)?;
-    let key = RsaPrivateKey::from_pkcs8_der(&BASE64_STANDARD.decode(stored.key)?)?;
+    let pkcs8 = BASE64_STANDARD.decode(stored.key)?;
+    let key = Key {
+        for_sha1: RsaPrivateKey::from_pkcs8_der(&pkcs8)?,
+        for_sha256: RsaKeyPair::from_pkcs8(&pkcs8).map_err(|error| error.to_string())?,
+    };
     let cores = std::thread::available_parallelism().map_or(1, usize::from);
     Ok(Signer {
         key: Arc::new(key),
@@ -104,17 +134,12 @@ impl Aws {
     pub(crate) async fn sign(&self, version: SignatureVersion, text: String) -> Result<String> {
         let signer = self.signer().await?;
         let digest = match version {
-            SignatureVersion::Sha1 => Sha1::digest(text).to_vec(),
-            SignatureVersion::Sha256 => Sha256::digest(text).to_vec(),
+            SignatureVersion::Sha1 => Sha1::digest(&text).to_vec(),
+            SignatureVersion::Sha256 => Sha256::digest(&text).to_vec(),
         };
         let (key, signed) = (signer.key.clone(), digest.clone());
         let work = move || {
-            let scheme = match version {
-                SignatureVersion::Sha1 => Pkcs1v15Sign::new::<Sha1>(),
-                SignatureVersion::Sha256 => Pkcs1v15Sign::new::<Sha256>(),
-            };
-            // The random numbers blind the computation; the signature does not depend on them.
-            key.sign_with_rng(&mut OsRng, scheme, &signed)
+            key.sign(version, &text, &signed)
                 .map(|signature| BASE64_STANDARD.encode(signature))
                 .map_err(|error| error.to_string())
         };
