@@ -3,10 +3,12 @@
 import json
 import os
 import re
+import select
 import subprocess
 
 import pytest
 from harness import BINARY, free_port
+from job_user import JobUser
 
 ARN = "arn:aws:sqs:us-east-1:000000000000:"
 
@@ -42,6 +44,33 @@ def test_publish_follows_the_filters_and_ls_and_peek_show_the_result(server, run
     assert shown[0].endswith("visible  price=5") and shown[1:] == [r"    red \u{1b}[31m\nline"]
     assert run("ls", "cheap").stdout.splitlines()[-1].split()[:5] == ["cheap", "sqs", "3", "0", "0"]
     assert json.loads(run("ls", "--json").stdout)["topics"][0]["counters"]["published"] == 1
+
+
+def test_lines_are_published_in_batches_and_in_order_up_to_a_wrong_one(server, run):
+    def commits():
+        return int(re.search(r"commit_duration_seconds_count (\d+)", JobUser(server).metrics())[1])
+
+    server.client("sqs").create_queue(QueueName="work.fifo", Attributes={"FifoQueue": "true"})
+    lines, options = [f"line {n}" for n in range(1200)], ["publish", "work.fifo", "--lines", "--group", "g"]
+    before = commits()
+    answers = json_lines(run(*options, "--json", input="\n".join(lines)).stdout)
+    assert commits() - before < 100
+    error = run(*options, input="a\n\nb\n\0\nc\n", status=1).stderr
+    assert "line 4, after 2 messages were published" in error
+    assert "takes a subject" in run(*options, "--subject", "s", input="d\ne\n", status=1).stderr
+    held = json_lines(run("export", "work.fifo").stdout)
+    assert [it["body"] for it in held] == [*lines, "a", "b"]
+    assert answers == [{"id": it["id"], "duplicate": False} for it in held[:1200]]
+
+
+def test_a_line_is_published_without_waiting_for_the_next(server):
+    server.client("sqs").create_queue(QueueName="work")
+    command = [BINARY, "publish", "work", "--lines", "--json", "--endpoint", server.endpoint]
+    with subprocess.Popen(command, stdin=subprocess.PIPE, stdout=subprocess.PIPE, bufsize=0) as process:
+        for text in b"one\n", b"two\nthr", b"ee\n":
+            process.stdin.write(text)
+            assert select.select([process.stdout], [], [], 60)[0] and b'"id"' in process.stdout.readline()
+    assert process.returncode == 0
 
 
 @pytest.mark.parametrize("name", ["events", "inbox"])

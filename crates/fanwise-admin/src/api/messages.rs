@@ -9,7 +9,7 @@ use serde_json::value::RawValue;
 use super::Subscription;
 
 /// A message as an operator writes it, to publish it or to test filters with it.
-#[derive(Debug, Default, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
 #[serde(deny_unknown_fields)]
 pub struct Draft {
     pub body: String,

@@ -59,4 +59,7 @@ pub struct Imported {
     pub imported: u64,
     /// Discarded for their deduplication ids, and not among `imported`.
     pub duplicates: u64,
+    /// Each message's id, in order. For a duplicate, the original's.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub ids: Vec<String>,
 }

@@ -67,6 +67,9 @@ impl Admin {
         Ok(Imported {
             imported: (accepted.len() - duplicates) as u64,
             duplicates: duplicates as u64,
+            ids: (accepted.iter())
+                .map(|it| self.message_id(to.meta().api, it.id))
+                .collect(),
         })
     }
 

@@ -1,5 +1,6 @@
 //! The commands that look into a running server and act on it, through its admin API.
 
+mod batches;
 mod client;
 mod config;
 mod configure;

@@ -1,11 +1,12 @@
 //! `fanwise publish`.
 
-use std::io::{BufRead, IsTerminal, Read, stdin};
+use std::io::{BufRead, BufReader, IsTerminal, Read, stdin};
 
 use anyhow::{Context, Result, bail, ensure};
 use fanwise_admin::api::{Draft, Match, Matches, Published};
 use serde_json::value::{RawValue, to_raw_value};
 
+use super::batches::{BATCH_BYTES, Batches};
 use super::output::{progress, say, say_json, table};
 use super::{Client, Target, distinct};
 
@@ -88,14 +89,20 @@ pub async fn run(client: &Client, options: Options, json: bool) -> Result<()> {
         subject,
     };
     if lines {
-        let outcome = publish_lines(client, &steps, draft, json).await;
+        let mut batches = Batches::new(client, collection, &target.name, "published");
+        batches.prints_ids = json;
+        let outcome = publish_lines(&mut batches, &draft).await;
         progress("");
-        return outcome;
+        outcome?;
+        if !json {
+            say(format_args!("published {} messages", batches.sent))?;
+        }
+        return Ok(());
     }
     draft.body = match body {
         Some(body) => body,
         None if stdin().is_terminal() => bail!("give the message's text, or pipe it in"),
-        None => read(|input, text| input.read_to_string(text))?,
+        None => read(stdin().lock(), |input, text| input.read_to_string(text))?,
     };
     if dry_run {
         return print_matches(&client.post(&steps, &draft).await?, json);
@@ -128,44 +135,38 @@ fn print_matches(matches: &Matches, json: bool) -> Result<()> {
     Ok(say(table(["SUBSCRIPTION", "REACHED", "WHY NOT"], rows))?)
 }
 
-async fn publish_lines(
-    client: &Client,
-    steps: &[&str],
-    mut draft: Draft,
-    json: bool,
-) -> Result<()> {
-    let mut published = 0;
+async fn publish_lines(batches: &mut Batches<'_>, template: &Draft) -> Result<()> {
+    let mut input = BufReader::with_capacity(BATCH_BYTES, stdin());
     for number in 1u64.. {
-        let place = || format!("line {number}, after {published} messages were published");
-        let line = read(|input, text| input.read_line(text)).with_context(place)?;
-        if line.is_empty() {
-            break;
+        // The next line may be long in coming, as from `tail -f`, and no message waits for it.
+        if !input.buffer().contains(&b'\n') {
+            batches.flush().await?;
         }
-        draft.body = line.trim_end_matches(['\r', '\n']).into();
-        if !draft.body.trim().is_empty() {
-            let answer: Published = client.post(steps, &draft).await.with_context(place)?;
-            published += 1;
-            match json {
-                // A closed pipe must not pass for success while lines are left.
-                true => say_json(&answer)
-                    .ok()
-                    .context("standard output was closed")?,
-                false => progress(format_args!("{published} messages published")),
-            }
+        let line = match read(&mut input, |input, text| input.read_line(text)) {
+            Ok(line) if line.is_empty() => break,
+            Ok(line) if line.trim().is_empty() => continue,
+            Ok(line) => line,
+            Err(error) => return batches.stop_at(number, error).await,
+        };
+        let draft = Draft {
+            body: line.trim_end_matches(['\r', '\n']).into(),
+            ..template.clone()
+        };
+        match batches.sent {
+            // This tries the options, which all lines share.
+            0 => batches.publish(number, &draft).await?,
+            _ => batches.push(number, draft).await?,
         }
     }
-    progress("");
-    if !json {
-        say(format_args!("published {published} messages"))?;
-    }
-    Ok(())
+    batches.flush().await
 }
 
 /// One body from standard input, without the mark that some editors put first.
 fn read(
+    input: impl BufRead,
     part: impl FnOnce(&mut dyn BufRead, &mut String) -> std::io::Result<usize>,
 ) -> Result<String> {
-    let (mut input, mut text) = (stdin().lock().take(BODY_BYTES_MAX), String::new());
+    let (mut input, mut text) = (input.take(BODY_BYTES_MAX), String::new());
     let outcome = part(&mut input, &mut text);
     ensure!(
         input.limit() > 0,

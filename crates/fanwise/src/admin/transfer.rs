@@ -4,13 +4,12 @@ use std::io::{BufRead, BufReader, BufWriter, IsTerminal, Read, Write, stdin, std
 
 use anyhow::{Context, Result, anyhow, ensure};
 use encoding_rs_io::DecodeReaderBytesBuilder;
-use fanwise_admin::api::{Draft, Export, ExportPage, Import, Imported, Record, Refusal};
+use fanwise_admin::api::{Draft, Export, ExportPage, Imported, Record};
 
+use super::batches::Batches;
 use super::output::{progress, say, say_json};
 use super::{Client, Target};
 
-/// A batch ends once its lines take this much, which keeps it within the server's limits on a request.
-const BATCH_BYTES: usize = 256 << 10;
 /// The largest message, with every character escaped.
 const LINE_BYTES_MAX: u64 = 7 << 20;
 
@@ -51,107 +50,43 @@ pub async fn import(client: &Client, options: ImportOptions, json: bool) -> Resu
         "pipe the messages in, as `fanwise export` writes them"
     );
     let target = &options.target;
-    let mut importer = Importer {
-        client,
-        steps: [target.collection(client).await?, &target.name, "import"],
-        batch: Import::default(),
-        line_numbers: Vec::new(),
-        imported: 0,
-    };
-    let outcome = importer.read_all(options.group.as_deref()).await;
+    let collection = target.collection(client).await?;
+    let mut batches = Batches::new(client, collection, &target.name, "imported");
+    let outcome = import_lines(&mut batches, options.group.as_deref()).await;
     progress("");
     outcome?;
-    let imported = importer.imported;
+    let imported = batches.sent;
     Ok(match json {
         true => say_json(&Imported {
             imported,
             duplicates: 0,
+            ids: Vec::new(),
         }),
         false => say(format_args!("imported {imported} messages")),
     }?)
 }
 
-/// Sends one batch at a time, so each group keeps its order. At a wrong line, every line before it has been imported.
-struct Importer<'a> {
-    client: &'a Client,
-    steps: [&'a str; 3],
-    batch: Import,
-    /// Of the messages in `batch`.
-    line_numbers: Vec<u64>,
-    imported: u64,
-}
-
-impl Importer<'_> {
-    async fn read_all(&mut self, default_group: Option<&str>) -> Result<()> {
-        // PowerShell's `>` writes UTF-16, and some editors put a byte order mark first.
-        let decoded = DecodeReaderBytesBuilder::new()
-            .utf8_passthru(true)
-            .strip_bom(true)
-            .build(stdin());
-        let (mut input, mut bytes) = (BufReader::new(decoded), 0);
-        for number in 1.. {
-            let mut line = String::new();
-            let draft = match (&mut input).take(LINE_BYTES_MAX).read_line(&mut line) {
-                Ok(0) => break,
-                Ok(_) if line.trim().is_empty() => continue,
-                Ok(_) => parse(&line, default_group),
-                Err(error) => Err(error).context("cannot read it as UTF-8 text"),
-            };
-            match draft {
-                Ok(draft) => self.batch.messages.push(draft),
-                Err(error) => {
-                    self.flush().await?;
-                    return Err(error.context(self.place(number)));
-                }
-            }
-            self.line_numbers.push(number);
-            bytes += line.len();
-            if bytes >= BATCH_BYTES || self.line_numbers.len() == Import::MESSAGES_MAX {
-                self.flush().await?;
-                bytes = 0;
-            }
-        }
-        self.flush().await
-    }
-
-    async fn flush(&mut self) -> Result<()> {
-        let Err(error) = self.send().await else {
-            self.line_numbers.clear();
-            return Ok(());
+async fn import_lines(batches: &mut Batches<'_>, default_group: Option<&str>) -> Result<()> {
+    // PowerShell's `>` writes UTF-16, and some editors put a byte order mark first.
+    let decoded = DecodeReaderBytesBuilder::new()
+        .utf8_passthru(true)
+        .strip_bom(true)
+        .build(stdin());
+    let mut input = BufReader::new(decoded);
+    for number in 1.. {
+        let mut line = String::new();
+        let draft = match (&mut input).take(LINE_BYTES_MAX).read_line(&mut line) {
+            Ok(0) => break,
+            Ok(_) if line.trim().is_empty() => continue,
+            Ok(_) => parse(&line, default_group),
+            Err(error) => Err(error).context("cannot read it as UTF-8 text"),
         };
-        let wrong = error
-            .downcast_ref::<Refusal>()
-            .and_then(|it| it.line?.checked_sub(1));
-        let Some(wrong) = wrong.filter(|it| *it < self.line_numbers.len()) else {
-            let (first, imported) = (self.line_numbers[0], self.imported);
-            return Err(error.context(format!(
-                "the batch from line {first}, after {imported} messages were imported"
-            )));
-        };
-        // The server took none of the batch.
-        self.batch.messages.truncate(wrong);
-        self.send()
-            .await
-            .with_context(|| self.place(self.line_numbers[0]))?;
-        Err(error.context(self.place(self.line_numbers[wrong])))
-    }
-
-    async fn send(&mut self) -> Result<()> {
-        if !self.batch.messages.is_empty() {
-            let answer: Imported = self.client.post(&self.steps, &self.batch).await?;
-            self.imported += answer.imported;
-            self.batch.messages.clear();
-            progress(format_args!("{} messages imported", self.imported));
+        match draft {
+            Ok(draft) => batches.push(number, draft).await?,
+            Err(error) => return batches.stop_at(number, error).await,
         }
-        Ok(())
     }
-
-    fn place(&self, line: u64) -> String {
-        format!(
-            "line {line}, after {} messages were imported",
-            self.imported
-        )
-    }
+    batches.flush().await
 }
 
 fn parse(line: &str, default_group: Option<&str>) -> Result<Draft> {
