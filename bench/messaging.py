@@ -81,11 +81,9 @@ def beside_redis(scale: Scale) -> str:
 
 
 def slow_disk(scale: Scale) -> str:
-    """strace holds back the return of each sync. It stops at no other call, and the server keeps its process."""
-    syncs = "fsync,fdatasync"
-    strace = (
-        f"strace -D -f --seccomp-bpf -o /dev/null -e trace={syncs} -e inject={syncs}:delay_exit=2000".split()
-    )
+    # With -D the server keeps the process's id, and with --seccomp-bpf no other call is slowed.
+    tracer = "strace -D -f --seccomp-bpf -o /dev/null -e trace=fsync,fdatasync"
+    strace = [*tracer.split(), "-e", "inject=fsync,fdatasync:delay_exit=2ms"]
 
     def ours(options: list[object]) -> Report:
         with tempfile.TemporaryDirectory() as folder:
