@@ -33,7 +33,7 @@ def prepare(server: MeasuredServer, mysql: Mariadb, name: str) -> dict[str, Outp
     def files(kind: str) -> Output:
         query = f"SELECT id FROM '{folder}/{kind}/2*/**/*.{kind}'"
         section = f"kind = 'files'\npath = '{kind}'\nformat = '{kind}'"
-        return section, lambda: (it for (it,) in duckdb.sql(query).fetchall())
+        return section, lambda: (it for (it,) in duckdb.execute(query).fetchall())
 
     admin(server, "topics", {"name": "rows"})
     subscribe(server, "rows", "subscribed")
