@@ -1,6 +1,6 @@
 //! `fanwise publish`.
 
-use std::io::{BufRead, BufReader, IsTerminal, Read, stdin};
+use std::io::{BufRead, BufReader, IsTerminal, stdin};
 
 use anyhow::{Context, Result, bail, ensure};
 use fanwise_admin::api::{Draft, Match, Matches, Published};
