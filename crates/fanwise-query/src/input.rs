@@ -1,7 +1,7 @@
 //! The events of a query's inputs, each of which is some files that are read in turn.
 
 use crate::read::{Columns, Decimal, ReadError, RecordReader, label};
-use fanwise_sql::{Event, Plan, RunError, Selection};
+use fanwise_sql::{Event, Metadata, Plan, RunError, Selection};
 use std::path::PathBuf;
 use xxhash_rust::xxh3::xxh3_128_with_seed;
 
@@ -137,17 +137,22 @@ impl Inputs {
     pub(crate) fn event(&self, input: usize) -> Event<'_> {
         let files = &self.files[input];
         let (base, record) = (files.first_position(), files.reader.record());
-        let mut event = Event {
-            position: base + record.line,
-            cells: record.cells,
-            ..Event::new(input, record.json)
-        };
+        let (mut sequence_number, mut event_id) = (0, 0);
         if self.needs_ids {
             let name = self.plan.inputs()[input].name.to_lowercase();
-            event.metadata.sequence_number = record.number;
-            event.metadata.event_id = xxh3_128_with_seed(name.as_bytes(), record.number ^ base);
+            sequence_number = record.number;
+            event_id = xxh3_128_with_seed(name.as_bytes(), record.number ^ base);
         }
-        event
+        Event {
+            position: base + record.line,
+            cells: record.cells,
+            metadata: Metadata {
+                event_id,
+                sequence_number,
+                ..Metadata::default()
+            },
+            ..Event::new(input, record.json)
+        }
     }
 
     /// Whether the next read might wait for a writer at the other end.

@@ -31,13 +31,13 @@ impl Row {
     pub fn split(&mut self, bytes: &[u8], separator: u8) -> End {
         self.cells.clear();
         self.line_ends = 0;
-        let mut start = 0;
+        let (mut start, mut ends) = (0, Finder::new(separator, bytes, 0));
         loop {
             let closed = match bytes.get(start) {
                 Some(b'"') => self.pass_quoted(bytes, start + 1),
                 _ => Some(start),
             };
-            let end = closed.and_then(|at| Some(at + find(separator, &bytes[at..])?));
+            let end = closed.and_then(|at| ends.find(at));
             self.length = end.unwrap_or(bytes.len());
             self.cells.push(start..self.length);
             match (end, closed) {
@@ -51,8 +51,9 @@ impl Row {
 
     /// The place after the closing quote.
     fn pass_quoted(&mut self, bytes: &[u8], mut at: usize) -> Option<usize> {
+        let mut quotes = Finder::new(b'"', bytes, at);
         loop {
-            at += find(b'"', &bytes[at..])?;
+            at = quotes.find(at)?;
             match bytes[at..] {
                 [b'"', b'"', ..] => at += 1,
                 [b'"', ..] => return Some(at + 1),
@@ -68,7 +69,7 @@ impl Row {
     #[inline(always)]
     pub fn has_runaway_quote(&self, bytes: &[u8]) -> bool {
         let is_runaway = |cell: &[u8]| match cell.trim_ascii_end() {
-            _ if memchr::memchr2(b'\n', b'\r', cell).is_none() => false,
+            _ if !cell.starts_with(b"\"") || memchr::memchr2(b'\n', b'\r', cell).is_none() => false,
             [b'"', inside @ .., b'"'] => {
                 (inside.split(|byte| *byte != b'"')).any(|quotes| quotes.len() % 2 == 1)
             }
@@ -104,18 +105,53 @@ impl Row {
     }
 }
 
-/// The place of the first `wanted` byte or line end. Cells are too short for a call of `memchr` to pay.
-#[inline(always)]
-fn find(wanted: u8, bytes: &[u8]) -> Option<usize> {
-    let (chunks, tail) = bytes.as_chunks();
-    for (index, chunk) in chunks.iter().enumerate() {
-        let equal_to = |byte| u8x16::from_array(*chunk).simd_eq(u8x16::splat(byte));
-        let found = (equal_to(wanted) | equal_to(b'\n') | equal_to(b'\r')).to_bitmask();
-        if found != 0 {
-            return Some(16 * index + found.trailing_zeros() as usize);
+/// Finds each `wanted` byte or line end. Cells are too short for a call of `memchr` to pay, so it looks at several at once.
+struct Finder<'a> {
+    wanted: u8,
+    bytes: &'a [u8],
+    /// A bit for each of the [`Finder::STEP`] bytes from `start` on.
+    found: u32,
+    start: usize,
+}
+
+impl<'a> Finder<'a> {
+    const STEP: usize = 32;
+
+    #[inline(always)]
+    fn new(wanted: u8, bytes: &'a [u8], start: usize) -> Self {
+        let rest = bytes.get(start..).unwrap_or_default();
+        let in_chunk = |chunk: &[u8; 16]| {
+            let equal_to = |byte| u8x16::from_array(*chunk).simd_eq(u8x16::splat(byte));
+            (equal_to(wanted) | equal_to(b'\n') | equal_to(b'\r')).to_bitmask()
+        };
+        let found = match rest.as_chunks().0 {
+            [first, second, ..] => in_chunk(first) | in_chunk(second) << 16,
+            _ => memchr::memchr3_iter(wanted, b'\n', b'\r', rest)
+                .map(|at| 1 << at)
+                .sum(),
+        };
+        Finder {
+            wanted,
+            bytes,
+            found,
+            start,
         }
     }
-    Some(16 * chunks.len() + memchr::memchr3(wanted, b'\n', b'\r', tail)?)
+
+    /// The first place from `at` on, which is no earlier than in the call before.
+    #[inline(always)]
+    fn find(&mut self, mut at: usize) -> Option<usize> {
+        while at < self.bytes.len() {
+            if at >= self.start + Self::STEP {
+                *self = Finder::new(self.wanted, self.bytes, at);
+            }
+            match self.found >> (at - self.start) {
+                0 => at = self.start + Self::STEP,
+                found => return Some(at + found.trailing_zeros() as usize),
+            }
+        }
+        None
+    }
 }
 
 /// What follows the closing quote is kept as it is.
@@ -163,6 +199,7 @@ mod tests {
         for _ in 0..20_000 {
             let text: Vec<u8> = (0..random.usize(..40))
                 .map(|_| b"ab ,,\"\"\"\r\n"[random.usize(..10)])
+                .flat_map(|byte| vec![byte; if byte == b'b' { 13 } else { 1 }])
                 .collect();
             let reader = csv::ReaderBuilder::new()
                 .has_headers(false)

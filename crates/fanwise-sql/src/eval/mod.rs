@@ -269,6 +269,9 @@ impl Expr {
             {
                 out.set_integer(result)
             }
+            (Op::Call(function), _) => self.with_arguments(frame, |args| {
+                self.located(function.call(args)).map(|value| *out = value)
+            })??,
             (Op::Record(names), _) => *out = self.record(names, frame, std::mem::take(out))?,
             _ => *out = self.compute(frame)?.into_owned(),
         }

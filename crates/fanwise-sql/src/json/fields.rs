@@ -3,6 +3,7 @@
 //! Events of one input nearly always list the same names in the same order. The reader remembers the last event's, so
 //! a name usually costs one comparison of bytes: no unescaping, case folding, look-up or search for duplicates.
 
+use super::guess::{Guess, Names, Path};
 use super::read::{Scan, Scanner, Spare, check_distinct};
 use crate::value::{Text, Value, folded};
 use hashbrown::HashMap;
@@ -17,41 +18,22 @@ pub(crate) struct FieldReader {
     /// For each slot, the array or record from two events ago. Operators still share the last event's.
     older: Vec<Value>,
     spare: Spare,
+    nested_names: Box<Names>,
 }
 
 struct Field {
     /// All that is written between the value before and this field's value: the comma, the name and the colon.
     written: Text,
-    length: usize,
-    /// The first sixteen bytes of that, and a mask of those that it has, for comparing them at once.
-    start: (u128, u128),
+    /// The same, for comparing at once.
+    guess: Guess,
     name: Text,
     slot: Option<usize>,
 }
 
 impl Field {
-    fn new(written: &str, name: Text, slot: Option<usize>) -> Self {
-        let (mut bytes, mut mask) = ([0; 16], [0; 16]);
-        for (at, byte) in written.bytes().take(16).enumerate() {
-            (bytes[at], mask[at]) = (byte, u8::MAX);
-        }
-        Field {
-            written: written.into(),
-            length: written.len(),
-            start: (u128::from_le_bytes(bytes), u128::from_le_bytes(mask)),
-            name,
-            slot,
-        }
-    }
-
     #[inline(always)]
     fn begins(&self, rest: &[u8]) -> bool {
-        match rest.first_chunk() {
-            Some(chunk) if self.length <= 16 => {
-                u128::from_le_bytes(*chunk) & self.start.1 == self.start.0
-            }
-            _ => rest.starts_with(self.written.as_bytes()),
-        }
+        self.guess.begins(rest) || rest.starts_with(self.written.as_bytes())
     }
 }
 
@@ -66,6 +48,7 @@ impl FieldReader {
             absent: None,
             older: Vec::new(),
             spare: Spare::default(),
+            nested_names: Names::new(),
         }
     }
 
@@ -96,7 +79,7 @@ impl FieldReader {
                     }
                 },
             };
-            at += field.length;
+            at += field.guess.length;
             at = match field.slot {
                 Some(slot) => {
                     if let Value::Array(_) | Value::Record(_) = row[slot] {
@@ -105,7 +88,9 @@ impl FieldReader {
                     }
                     scanner.read(at, &mut row[slot], 1)?
                 }
-                None => scanner.skip(at, 1)?,
+                None => {
+                    scanner.skip(at, 1, &mut self.nested_names, Path::default().field(count))?
+                }
             };
             count += 1;
         }
@@ -151,5 +136,10 @@ fn learn_field(
     let after_colon = scanner.name(at, &mut name, &mut false)?;
     let (end, _) = scanner.token(after_colon);
     let slot = slots.get(&folded(&name).collect::<Text>()).copied();
-    Ok(Field::new(&scanner.text[start..end], name, slot))
+    Ok(Field {
+        written: scanner.text[start..end].into(),
+        guess: Guess::new(&scanner.text.as_bytes()[start..], end - start),
+        name,
+        slot,
+    })
 }

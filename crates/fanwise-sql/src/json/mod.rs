@@ -2,6 +2,7 @@
 //! others in place.
 
 mod fields;
+mod guess;
 mod read;
 mod skip;
 mod write;

@@ -2,6 +2,7 @@
 //!
 //! Its methods take a place in the text and give the place after what they passed, so that it stays in a register.
 
+use super::guess::{Names, Path};
 use super::skip::{self, token};
 use crate::error::shorten;
 use crate::float::short_float;
@@ -151,8 +152,9 @@ impl<'a> Scanner<'a> {
     #[cold]
     fn unwanted(&mut self, mut at: usize, wanted: &str) -> Invalid {
         let refusal = self.expected(at, wanted);
+        let mut names = Names::new();
         while let (start, b'[' | b'{') = self.token(at) {
-            match self.skip(start, 0) {
+            match self.skip(start, 0, &mut names, Path::default()) {
                 Ok(end) => at = end,
                 Err(flaw) => return flaw,
             }
@@ -424,8 +426,8 @@ impl<'a> Scanner<'a> {
 
     /// Checks a value without building it.
     #[inline(always)]
-    pub fn skip(&mut self, at: usize, depth: usize) -> Scan {
-        match skip::value(self.text.as_bytes(), at, depth) {
+    pub fn skip(&mut self, at: usize, depth: usize, names: &mut Names, path: Path) -> Scan {
+        match skip::value(self.text.as_bytes(), at, depth, names, path) {
             Some(end) => Ok(end),
             None => self.find_flaw(at, depth),
         }

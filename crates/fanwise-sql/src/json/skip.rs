@@ -3,6 +3,7 @@
 //! Each function takes a place in the text and gives the place after what it passed, or `None` if that is not valid.
 //! It gives no reason, which keeps it quick: the scanner reads a flawed value again to find one.
 
+use super::guess::{Guess, Names, Path};
 use crate::float::read_float;
 use crate::limits::NESTING;
 use fanwise_json::plain_end;
@@ -28,16 +29,22 @@ fn token_after_spaces(bytes: &[u8], mut at: usize) -> (usize, u8) {
 
 /// `depth` is the number of arrays and objects around the value.
 #[inline(always)]
-pub(super) fn value(bytes: &[u8], at: usize, depth: usize) -> Option<usize> {
+pub(super) fn value(
+    bytes: &[u8],
+    at: usize,
+    depth: usize,
+    names: &mut Names,
+    path: Path,
+) -> Option<usize> {
     let (at, first) = token(bytes, at);
     if first == b'"' {
         string(bytes, at)
     } else if first <= b'9' {
         number(bytes, at)
     } else if first == b'{' {
-        items::<b'}'>(bytes, at, depth)
+        items::<b'}'>(bytes, at, depth, names, path)
     } else if first == b'[' {
-        items::<b']'>(bytes, at, depth)
+        items::<b']'>(bytes, at, depth, names, path)
     } else {
         match bytes[at..] {
             [b't', b'r', b'u', b'e', ..] | [b'n', b'u', b'l', b'l', ..] => Some(at + 4),
@@ -49,7 +56,13 @@ pub(super) fn value(bytes: &[u8], at: usize, depth: usize) -> Option<usize> {
 
 /// An object or an array, by the bracket that closes it.
 #[inline(never)]
-fn items<const CLOSE: u8>(bytes: &[u8], at: usize, depth: usize) -> Option<usize> {
+fn items<const CLOSE: u8>(
+    bytes: &[u8],
+    at: usize,
+    depth: usize,
+    names: &mut Names,
+    path: Path,
+) -> Option<usize> {
     if depth >= NESTING {
         return None;
     }
@@ -57,26 +70,35 @@ fn items<const CLOSE: u8>(bytes: &[u8], at: usize, depth: usize) -> Option<usize
     if first == CLOSE {
         return Some(at + 1);
     }
+    let (mut inner, mut index) = (path, 0);
     loop {
         if CLOSE == b'}' {
-            at = find(bytes, at, b'"')?;
-            at = find(bytes, string(bytes, at)?, b':')? + 1;
+            (inner, index) = (path.field(index), index + 1);
+            let guess = names.at(inner);
+            at = match guess.begins(&bytes[at..]) {
+                true => at + guess.length,
+                false => name(bytes, at, guess)?,
+            };
         }
-        match token(bytes, value(bytes, at, depth + 1)?) {
+        match token(bytes, value(bytes, at, depth + 1, names, inner)?) {
             (comma, b',') => at = comma + 1,
             (end, byte) => return (byte == CLOSE).then_some(end + 1),
         }
     }
 }
 
-/// The place of `wanted`, if only white space comes before it.
+/// A field up to its value, which becomes the `guess`.
 #[inline(always)]
-fn find(bytes: &[u8], at: usize, wanted: u8) -> Option<usize> {
-    if *bytes.get(at)? == wanted {
-        return Some(at);
-    }
-    let (at, byte) = token(bytes, at);
-    (byte == wanted).then_some(at)
+fn name(bytes: &[u8], start: usize, guess: &mut Guess) -> Option<usize> {
+    let (quote, b'"') = token(bytes, start) else {
+        return None;
+    };
+    let (colon, b':') = token(bytes, string(bytes, quote)?) else {
+        return None;
+    };
+    let (end, _) = token(bytes, colon + 1);
+    *guess = Guess::new(&bytes[start..], end - start);
+    Some(end)
 }
 
 #[inline(always)]

@@ -37,6 +37,7 @@ pub struct KafkaRecord {
 }
 
 impl<'a> Event<'a> {
+    #[inline]
     pub fn new(input: usize, json: &'a [u8]) -> Self {
         Event {
             input,

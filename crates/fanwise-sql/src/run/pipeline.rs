@@ -17,24 +17,28 @@ use serde::{Deserialize, Serialize};
 use std::collections::BTreeSet;
 use std::task::{Poll, ready};
 
-/// Rows kept for reuse, for each input.
+/// Rows kept for reuse, for each input. Events that are out of order are played in bursts, so more rows are kept while
+/// that many of their size would take few bytes.
 const SPARE_ROWS: usize = 64;
+const SPARE_BYTES: usize = 64 << 10;
 
 /// What a run needs besides its saved state.
 pub(super) struct Workspace {
     pub tables: Vec<Table>,
     /// One row for each operator.
     pub scratch: Vec<Vec<Value>>,
-    pub spare_rows: Vec<Vec<Vec<Value>>>,
+    pub spare_rows: Vec<Vec<Box<[Value]>>>,
     /// The input, position and pipeline (by its inputs) of each event that is not to be played.
     pub skipped: BTreeSet<(usize, u64, u64)>,
 }
 
 impl Workspace {
     #[inline(always)]
-    pub fn recycle(&mut self, input: usize, row: Vec<Value>) {
-        if self.spare_rows[input].len() < SPARE_ROWS {
-            self.spare_rows[input].push(row);
+    pub fn recycle(&mut self, event: &mut Waiting) {
+        let spare = &mut self.spare_rows[event.input];
+        let memory = || event.row.iter().map(Value::memory).sum::<usize>();
+        if spare.len() < SPARE_ROWS || spare.len() * memory() < SPARE_BYTES {
+            spare.push(std::mem::take(&mut event.row));
         }
     }
 }
@@ -132,8 +136,8 @@ impl Pipeline {
             if std::mem::replace(&mut stage.has_stepped, true) && stage.slice.is_over() {
                 return Poll::Pending;
             }
-            if is_ready && let Some(event) = self.waiting.pop() {
-                ready!(self.play_event(plan, event, stage))?;
+            if is_ready && let Some(mut event) = self.waiting.pop() {
+                ready!(self.play_event(plan, &mut event, stage))?;
                 continue;
             }
             let step = Step {
@@ -163,14 +167,18 @@ impl Pipeline {
     }
 
     #[inline(always)]
-    pub fn play_event(&mut self, plan: &PipelinePlan, event: Waiting, stage: &mut Stage) -> Played {
+    pub fn play_event(
+        &mut self,
+        plan: &PipelinePlan,
+        event: &mut Waiting,
+        stage: &mut Stage,
+    ) -> Played {
         let Waiting {
             time,
             input,
             position,
-            row,
             ..
-        } = event;
+        } = *event;
         let skipped = &stage.workspace.skipped;
         if !skipped.is_empty() && skipped.contains(&(input, position, plan.inputs)) {
             return Poll::Ready(Ok(()));
@@ -181,10 +189,15 @@ impl Pipeline {
             rows_before: *stage.rows,
         };
         let (mut flow, scratch) = Flow::<false>::on(stage, plan);
-        let entered = flow.enter(input, &mut self.states, scratch, Frame::new(time, &row));
+        let entered = flow.enter(
+            input,
+            &mut self.states,
+            scratch,
+            Frame::new(time, &event.row),
+        );
         let played = self.end_step(step, entered, &mut flow);
         drop(flow);
-        stage.workspace.recycle(input, row);
+        stage.workspace.recycle(event);
         played
     }
 

@@ -73,7 +73,7 @@ impl Run {
         let width = self.plan.0.streams[input].layout.slots.len();
         let mut row = self.workspace.spare_rows[input]
             .pop()
-            .unwrap_or_else(|| vec![Value::Null; width]);
+            .unwrap_or_else(|| vec![Value::Null; width].into());
         self.progress.counters.events += 1;
         let time = self.admit(event, &mut row).unwrap_or_else(|reason| {
             self.progress.counters.malformed += 1;
@@ -81,7 +81,7 @@ impl Run {
             BEGINNING
         });
         self.last_stamp = time;
-        let event = Waiting {
+        let mut event = Waiting {
             time,
             input,
             sequence: self.progress.counters.events,
@@ -96,7 +96,7 @@ impl Run {
             };
             return self.try_and_take(trial, slice);
         }
-        self.take(event, slice)
+        self.take(&mut event, slice)
     }
 
     /// As [`Run::tick`], but pending if the slice is over first.
@@ -174,7 +174,7 @@ impl Run {
             }
             trial.pipeline += 1;
         }
-        self.take(trial.event, slice)
+        self.take(&mut trial.event, slice)
     }
 
     #[inline(always)]
@@ -183,10 +183,10 @@ impl Run {
     }
 
     #[inline(always)]
-    fn take(&mut self, event: Waiting, slice: &mut dyn Slice) -> Played {
+    fn take(&mut self, event: &mut Waiting, slice: &mut dyn Slice) -> Played {
         if self.is_dropping() {
             self.progress.counters.dropped += 1;
-            self.workspace.recycle(event.input, event.row);
+            self.workspace.recycle(event);
             return Poll::Ready(Ok(()));
         }
         let release = self.new_release(Some((event.input, event.position)));
@@ -214,7 +214,7 @@ impl Run {
     fn release_by_event(
         &mut self,
         release: Release,
-        event: Option<Waiting>,
+        event: Option<&mut Waiting>,
         slice: &mut dyn Slice,
     ) -> Played {
         let released = self.release(release, event, slice);
@@ -229,7 +229,7 @@ impl Run {
     fn release(
         &mut self,
         release: Release,
-        event: Option<Waiting>,
+        event: Option<&mut Waiting>,
         slice: &mut dyn Slice,
     ) -> Played {
         let progress = &mut self.progress;

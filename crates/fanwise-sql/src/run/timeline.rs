@@ -62,7 +62,7 @@ impl Timeline {
     #[inline(always)]
     pub fn advance(
         &mut self,
-        event: Option<Waiting>,
+        event: Option<&mut Waiting>,
         horizon: Horizon,
         stage: &mut Stage,
     ) -> Played {
@@ -72,7 +72,7 @@ impl Timeline {
             if let [plan] = &graph.pipelines[..]
                 && plan.inputs >> event.input & 1 == 1
                 && self.pipelines[0].is_only_step(
-                    &event,
+                    event,
                     graph,
                     plan,
                     self.limit(plan.inputs, horizon),
@@ -80,7 +80,7 @@ impl Timeline {
             {
                 return self.pipelines[0].play_event(plan, event, stage);
             }
-            self.hold(graph, event);
+            self.hold(graph, event.take());
         }
         self.play(horizon, stage)
     }
@@ -160,7 +160,7 @@ impl Substreams {
     pub fn accept(
         &mut self,
         key: &[Value],
-        event: Option<Waiting>,
+        event: Option<&mut Waiting>,
         horizon: Horizon,
         stage: &mut Stage,
     ) -> Played {

@@ -17,10 +17,19 @@ pub(super) struct Waiting {
     pub input: usize,
     pub sequence: u64,
     pub position: u64,
-    pub row: Vec<Value>,
+    pub row: Box<[Value]>,
 }
 
 impl Waiting {
+    /// Moves the event out, and leaves it without its row.
+    #[inline(always)]
+    pub fn take(&mut self) -> Waiting {
+        Waiting {
+            row: std::mem::take(&mut self.row),
+            ..*self
+        }
+    }
+
     /// Whether it comes before a timer that is `due`, and before every event that is yet to come.
     #[inline(always)]
     pub fn is_ready(&self, due: i64, limit: (i64, usize)) -> bool {
