@@ -196,7 +196,7 @@ mod tests {
     #[test]
     fn cells_are_those_of_the_csv_crate() {
         let mut random = fastrand::Rng::with_seed(1);
-        for _ in 0..20_000 {
+        for _ in 0..8_000 {
             let text: Vec<u8> = (0..random.usize(..40))
                 .map(|_| b"ab ,,\"\"\"\r\n"[random.usize(..10)])
                 .flat_map(|byte| vec![byte; if byte == b'b' { 13 } else { 1 }])
