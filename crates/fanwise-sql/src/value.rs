@@ -148,6 +148,9 @@ pub(crate) fn same_text(a: &str, b: &str) -> bool {
         }
 }
 
+/// How many things are best given to [`prefetch`] in a row.
+pub(crate) const PREFETCHED: usize = 32;
+
 /// Brings an enum into the processor's cache. Doing so for many in a row overlaps the waits for memory, which
 /// would otherwise come one after another as each is used.
 #[inline(always)]

@@ -7,13 +7,10 @@ use super::{Emit, Place};
 use crate::error::Result;
 use crate::eval::{Frame, eval_key};
 use crate::key::{Key, KeyMap, entry};
-use crate::value::{Value, prefetch};
+use crate::value::{PREFETCHED, Value, prefetch};
 use serde::{Deserialize, Deserializer, Serialize, Serializer};
 use std::mem::take;
 use std::ops::Range;
-
-/// The groups whose partials are fetched together, since key order jumps about in memory.
-const PREFETCHED: usize = 32;
 
 #[derive(Default)]
 pub(super) struct Groups {
@@ -88,7 +85,8 @@ impl Closed {
     ) -> Result {
         let partials = |start: usize| &self.partials[start..][..grouping.aggregates.len()];
         let is_paused = take_turns(&mut self.left, emit, |at, emit| {
-            if at % PREFETCHED == 0 {
+            // Key order jumps about in memory.
+            if at.is_multiple_of(PREFETCHED) {
                 for (_, start) in self.starts[at..].iter().take(PREFETCHED) {
                     partials(*start).iter().for_each(prefetch);
                 }

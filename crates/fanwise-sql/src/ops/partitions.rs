@@ -2,10 +2,10 @@
 
 use crate::key::{Key, KeyRef};
 use crate::time::BEGINNING;
-use crate::value::Value;
+use crate::value::{PREFETCHED, Value, prefetch};
 use hashbrown::{HashMap, hash_map::RawEntryMut};
 use indexmap::Equivalent;
-use serde::{Deserialize, Deserializer, Serialize, Serializer};
+use serde::{Deserialize, Deserializer, Serialize, Serializer, ser::SerializeSeq};
 use std::hash::BuildHasher;
 
 /// The states lie in the hash table itself, so that finding one among many misses the processor's cache only once.
@@ -78,16 +78,27 @@ impl<V> Partitions<V> {
 /// Saved as each key with its time and state, and then the time of the next sweep.
 impl<V: Serialize> Serialize for Partitions<V> {
     fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
-        let mut entries = Vec::from_iter(self.entries.iter().map(|(key, it)| (it.number, key, it)));
-        entries.sort_unstable_by_key(|(number, ..)| *number);
-        let entries = entries.into_iter().map(|(_, key, it)| (key, it));
-        (Vec::from_iter(entries), self.next_sweep).serialize(serializer)
+        (InOrder(&self.entries), self.next_sweep).serialize(serializer)
     }
 }
 
-impl<V: Serialize> Serialize for Entry<V> {
+struct InOrder<'a, V>(&'a HashMap<Key, Entry<V>>);
+
+impl<V: Serialize> Serialize for InOrder<'_, V> {
     fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
-        (self.touched, &self.state).serialize(serializer)
+        let mut entries = Vec::from_iter(self.0.iter().map(|(key, it)| (it.number, key, it)));
+        entries.sort_unstable_by_key(|(number, ..)| *number);
+        let mut list = serializer.serialize_seq(Some(entries.len()))?;
+        for some in entries.chunks(PREFETCHED) {
+            for (_, key, entry) in some {
+                prefetch(*key);
+                std::hint::black_box(entry.touched);
+            }
+            for (_, key, entry) in some {
+                list.serialize_element(&(key, entry.touched, &entry.state))?;
+            }
+        }
+        list.end()
     }
 }
 
