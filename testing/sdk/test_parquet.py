@@ -92,6 +92,12 @@ def test_each_column_gets_a_type_that_holds_all_its_values(query, tmp_path):
         assert list(found.values()) == [texts[row] for *_, texts in WRITTEN] + [-750, Decimal("1.50")]
 
 
+def test_a_result_with_no_row_and_so_no_column_can_be_read(query, tmp_path):
+    (tmp_path / "i.jsonl").write_text('{"n": 1}')
+    query("SELECT * FROM i WHERE n = 0", "--input", "i.jsonl", "--output", "o.parquet")
+    assert duck(f"FROM '{tmp_path}/o.parquet'") == query("SELECT * FROM i", "--input", "o.parquet") == []
+
+
 def test_a_damaged_file_is_an_error_and_never_a_crash(fanwise, tmp_path):
     duck(f"COPY (SELECT range AS n, [range::TEXT] AS t FROM range(50)) TO '{tmp_path}/whole.parquet'")
     whole, chance, statuses = (tmp_path / "whole.parquet").read_bytes(), random.Random(1), set()

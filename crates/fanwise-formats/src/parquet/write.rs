@@ -27,7 +27,12 @@ pub(crate) fn write_file(
 ) -> io::Result<()> {
     let fields = schema.columns().names().iter().zip(&schema.seen);
     let fields = fields.map(|(name, seen)| column_type(name, seen).map(Arc::new));
-    let root = Type::group_type_builder("schema").with_fields(fields.collect::<Result<_>>()?);
+    let mut fields = fields.collect::<Result<Vec<_>>>()?;
+    // `SELECT *` without a row has no column, and readers refuse such a file.
+    if fields.is_empty() {
+        fields.push(column_type("empty", &Seen::default())?.into());
+    }
+    let root = Type::group_type_builder("schema").with_fields(fields);
     let properties = WriterProperties::builder().set_compression(Compression::SNAPPY);
     let mut writer =
         SerializedFileWriter::new(file, root.build()?.into(), properties.build().into())?;
