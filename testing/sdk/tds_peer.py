@@ -42,6 +42,19 @@ def result(rows):
     return struct.pack("<BH", 0x81, width) + column * width + body + done(len(rows))
 
 
+def typed_result(columns, rows):
+    """`columns` gives each name's TYPE_INFO. A row holds its values' bytes, each of up to 255, or text."""
+
+    def cell(value):
+        if isinstance(value, str):
+            return struct.pack("<H", 2 * len(value)) + value.encode("utf-16-le")
+        return bytes([len(value)]) + value
+
+    described = b"".join(struct.pack("<IH", 0, 1) + kind + wide(name) for name, kind in columns.items())
+    body = b"".join(b"\xd1" + b"".join(map(cell, row)) for row in rows)
+    return struct.pack("<BH", 0x81, len(columns)) + described + body
+
+
 def variant_result():
     """One `sql_variant` that holds an int, as from a trigger's `SELECT SERVERPROPERTY(…)`."""
     column = struct.pack("<BHIHBI", 0x81, 1, 0, 1, 0x62, 8009) + wide("")

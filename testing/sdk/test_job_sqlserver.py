@@ -1,4 +1,4 @@
-"""The SQL Server output against a scripted peer.
+"""The SQL Server output and reference queries against a scripted peer.
 
 It shows what is sent and how answers are taken, not that a real server agrees. SQLFluff's T-SQL parser
 reads each statement.
@@ -7,12 +7,13 @@ reads each statement.
 import copy
 import json
 import re
+import struct
 import subprocess
 
 import pytest
 import sqlfluff
 import tds_peer as tds
-from job_user import JobUser
+from job_user import JobUser, eventually
 
 SECTION = "kind = 'sqlserver'\nurl_env = 'OUTPUT_URL'\ntable = 'dbo.t'\non_error = 'drop'"
 TYPES = {
@@ -259,3 +260,53 @@ def test_a_database_with_delayed_durability_is_refused(certificates, write):
     ) as peer:
         assert "FORCED, so rows could be lost" in write(peer, {"k": 1}).waiting("j")["message"]
     assert script.values() == {}
+
+
+def test_a_reference_query_keeps_its_types_is_rolled_back_and_no_half_result_is_used(
+    certificates, make_server
+):
+    columns = {
+        "product": struct.pack("<BH", tds.NVARCHAR, 16) + tds.COLLATION,
+        "stock": bytes([tds.INTEGER, 4]),
+        "price": bytes([0x6A, 5, 9, 2]),
+        "fee": bytes([0x6E, 8]),
+        "is_new": bytes([0x68, 1]),
+        "since": bytes([0x28]),
+    }
+
+    def rows(cents):
+        price, day = struct.pack("<BI", cents > 0, abs(cents)), (719_163).to_bytes(3, "little")
+        return tds.typed_result(columns, [["pads é", b"", price, struct.pack("<iI", 0, 12_500), b"\1", day]])
+
+    statements, answers = [], [rows(-50) + tds.done(1)]
+
+    def answer(sql, _):
+        statements.append(sql)
+        return answers[-1] if "FROM prices" in sql else tds.done()
+
+    def sell():
+        user.publish({"product": "pads é"})
+        return json.loads(eventually(lambda: user.drain("out"), explain=lambda: user.call("/j"))[0]["Body"])
+
+    with tds.Peer(certificates[0], answer) as peer:
+        user = JobUser(
+            make_server(environment={"SHOP": f"sqlserver://sa:hunter2@127.0.0.1:{peer.port}/shop"}).start()
+        )
+        user.sqs.create_queue(QueueName="out")
+        reference = "[references.p]\nurl_env = 'SHOP'\nquery = 'SELECT * FROM prices;'\nrefresh = '1s'"
+        query = "SELECT p.* FROM events e JOIN p ON e.product = p.product"
+        user.apply("j", query, reference, output="kind = 'queue'\nqueue = 'out'")
+        user.start("j")
+        first = dict(zip(columns, ["pads é", None, -0.5, 1.25, True, "1970-01-02"], strict=True))
+        assert sell() == first
+        at = statements.index("SELECT * FROM prices")
+        assert "BEGIN TRANSACTION" in statements[at - 1] and "ROLLBACK" in statements[at + 1]
+        for tokens, cause in (
+            (rows(1) + tds.error(8134, "Divide by zero"), "Divide by"),
+            (tds.done(3), "must be a query"),
+        ):
+            answers.append(tokens)
+            user.wait("j", lambda it, cause=cause: cause in json.dumps(it["references"]))
+            assert sell() == first
+        answers.append(rows(250) + tds.done(1))
+        eventually(lambda: sell() == first | {"price": 2.5})
