@@ -109,7 +109,8 @@ fn check_outputs(definition: &Definition, access: &Access) -> Result<(), Problem
     for output in &definition.outputs {
         if let Destination::Stream { stream, .. } = &output.value.destination {
             let message = format!(
-                "the {stream} is on a server, and `job run` uses none; write to a database or to files, or publish the events to a live job"
+                "the {stream} is on a server, and `job run` uses none; give this output kind = \"files\" or a database, or \
+                 apply the job on a server and send it the events with `fanwise publish --lines`"
             );
             return Err(Problem::at(output.line, message));
         }
