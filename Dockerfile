@@ -1,4 +1,3 @@
-# Unlike the slim image, this has the C++ compiler, make and perl that the Kafka client is built with.
 FROM rust:1.95-bookworm AS build
 WORKDIR /source
 COPY Cargo.toml Cargo.lock ./

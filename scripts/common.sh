@@ -27,11 +27,8 @@ need() {
         apt-get -o DPkg::Lock::Timeout=300 -qq install --no-install-recommends "${@:2}" >/dev/null
 }
 
-# What the Kafka client and its OpenSSL are built with.
-need_build_tools() {
-    need c++ g++
-    need make make
-    need pod2man perl
+need_kcat() {
+    need_conda kcat kafkacat=1.7.1
 }
 
 need_postgres() {

@@ -1,7 +1,7 @@
 """A Kafka broker of one node, in memory, for what neither librdkafka's mock cluster nor tansu lets a test do.
 
 It has TLS, SASL, transactions, deletion of old records and new partitions, and can cut its connections.
-It speaks one version of each request, and stores record batches as their producer sent them.
+It speaks one version of each request, as old as Event Hubs', and stores record batches as they were sent.
 """
 
 import base64
@@ -14,16 +14,17 @@ import socket
 import struct
 import threading
 import time
+import uuid
 from dataclasses import dataclass, field
 
 OFFSET_OUT_OF_RANGE, UNKNOWN_TOPIC, GROUP_DENIED, UNSUPPORTED_VERSION, LOGIN_FAILED = 1, 3, 30, 35, 58
-API_VERSIONS, SASL_HANDSHAKE, SASL_AUTHENTICATE = 18, 17, 36
+METADATA, API_VERSIONS, SASL_HANDSHAKE, SASL_AUTHENTICATE = 3, 18, 17, 36
 # By key: the method, and the lowest and highest version to claim. A client uses the highest.
 APIS = {
     0: ("produce", 3, 3),
     1: ("fetch", 4, 4),
     2: ("list_offsets", 0, 2),
-    3: ("metadata", 0, 4),
+    METADATA: ("metadata", 0, 4),
     10: ("find_coordinator", 0, 1),
     SASL_HANDSHAKE: ("", 0, 1),
     API_VERSIONS: ("api_versions", 0, 0),
@@ -34,6 +35,8 @@ APIS = {
     # A client does SASL only with a broker that claims JoinGroup.
     11: ("", 0, 0),
 }
+# These add the topics' ids and the leaders' epochs.
+NEWER_APIS = APIS | {METADATA: ("newer_metadata", 10, 10), 23: ("offset_for_leader_epoch", 2, 2)}
 
 
 def pack(form, *values):
@@ -51,6 +54,12 @@ def array(items):
 
 def sized(data):
     return pack("i", len(data)) + data
+
+
+def compact(items):
+    """A short array in the newer encoding. A string is an array of its bytes."""
+    items = [bytes([it]) for it in items.encode()] if isinstance(items, str) else list(items)
+    return bytes([len(items) + 1]) + b"".join(items)
 
 
 def crc32c(data):
@@ -89,6 +98,7 @@ class Request:
 class Partition:
     first: int = 0
     end: int = 0
+    epoch: int = 0
     # Each as its end offset, its latest timestamp and its bytes.
     batches: list = field(default_factory=list)
     # The first offset of each producer's open transaction.
@@ -101,8 +111,19 @@ class Partition:
         start, self.end = self.end, self.end + last_delta + 1
         if attributes & 0x30 == 0x10:
             self.open.setdefault(producer, start)
-        self.batches.append((self.end, latest, pack("q", start) + batch[8:]))
+        self.batches.append(
+            (self.end, latest, pack("q", start) + batch[8:12] + pack("i", self.epoch) + batch[16:])
+        )
         return start
+
+    def elect(self, end):
+        """Gives it a new leader, which has only the records before `end`."""
+        self.epoch, self.end = self.epoch + 1, end
+        self.batches = [it for it in self.batches if it[0] <= end]
+
+    def end_of_epoch(self, epoch):
+        starts = (struct.unpack_from(">q4xi", data) for _, _, data in self.batches)
+        return next((start for start, its_epoch in starts if its_epoch > epoch), self.end)
 
     def end_transaction(self, producer, commits):
         if producer not in self.open:
@@ -124,14 +145,15 @@ class Partition:
         later = (struct.unpack_from(">q", data)[0] for _, latest, data in self.batches if latest >= timestamp)
         return next(later, -1)
 
-    def read(self, offset, bytes_max, is_committed):
+    def read(self, offset, bytes_max, is_committed, is_first):
+        """As in Kafka, it ends in the middle of a batch, unless that is the first of the whole answer."""
         found, end = [], self.visible_end(is_committed)
         for at in range(bisect.bisect_right(self.batches, offset, key=lambda it: it[0]), len(self.batches)):
             batch_end, _, data = self.batches[at]
-            bytes_max -= len(data)
-            if batch_end > end or (found and bytes_max < 0):
+            if batch_end > end or bytes_max <= 0:
                 break
-            found.append(data)
+            found.append(data if is_first and not found else data[:bytes_max])
+            bytes_max -= len(data)
         return b"".join(found)
 
 
@@ -177,12 +199,13 @@ class Login:
 
 
 class Broker:
-    def __init__(self, tls=None, passwords=None):
+    def __init__(self, tls=None, passwords=None, apis=APIS):
         """`tls` is a server's `ssl.SSLContext`. With `passwords`, by user, a client must log in."""
-        self.tls, self.passwords = tls, passwords
+        self.tls, self.passwords, self.apis = tls, passwords, apis
         self.listener = socket.create_server(("127.0.0.1", 0))
         self.port = self.advertised_port = self.listener.getsockname()[1]
         self.cluster_id, self.topics, self.producers = "tests", {}, 0
+        self.topic_id, self.accepted = uuid.uuid4(), 0
         self.changed, self.connections, self.is_down = threading.Condition(), set(), False
         threading.Thread(target=self._accept, daemon=True).start()
 
@@ -212,6 +235,7 @@ class Broker:
         with contextlib.suppress(OSError):
             while True:
                 connection, _ = self.listener.accept()
+                self.accepted += 1
                 threading.Thread(target=self._serve, args=[connection], daemon=True).start()
 
     def _serve(self, connection):
@@ -233,7 +257,7 @@ class Broker:
                         answer = login.authenticate(request)
                     elif login.is_done or key == API_VERSIONS:
                         with self.changed:
-                            answer = getattr(self, "_" + APIS[key][0])(request)
+                            answer = getattr(self, "_" + self.apis[key][0])(request)
                     else:
                         break
                     connection.sendall(pack("ii", len(answer) + 4, correlation) + answer)
@@ -251,7 +275,7 @@ class Broker:
         return pack("i", 1) + string("127.0.0.1") + pack("i", self.advertised_port)
 
     def _api_versions(self, request):
-        versions = array(pack("hhh", key, low, high) for key, (_, low, high) in APIS.items())
+        versions = array(pack("hhh", key, low, high) for key, (_, low, high) in self.apis.items())
         return pack("h", UNSUPPORTED_VERSION if request.version else 0) + versions
 
     def _metadata(self, request):
@@ -268,6 +292,28 @@ class Broker:
             + pack("i", 1)
             + topics
         )
+
+    def _newer_metadata(self, _):
+        """Always gives every topic. Each zero byte ends a structure, or the header, with no tagged field."""
+        nodes = compact([pack("i", 1)])
+
+        def topic(name, partitions):
+            leaders = (pack("hiii", 0, at, 1, it.epoch) for at, it in enumerate(partitions))
+            described = compact(it + nodes + nodes + compact([]) + b"\0" for it in leaders)
+            return pack("h", 0) + compact(name) + self.topic_id.bytes + b"\0" + described + pack("ib", 0, 0)
+
+        node = pack("i", 1) + compact("127.0.0.1") + pack("ibb", self.advertised_port, 0, 0)
+        cluster = compact([node]) + compact(self.cluster_id) + pack("i", 1)
+        return (
+            pack("bi", 0, 0) + cluster + compact(topic(*it) for it in self.topics.items()) + pack("ib", 0, 0)
+        )
+
+    def _offset_for_leader_epoch(self, request):
+        def topic(name, asked):
+            ends = ((at, epoch, self.topics[name][at].end_of_epoch(epoch)) for at, _, epoch in asked)
+            return string(name) + array(pack("hiiq", 0, *it) for it in ends)
+
+        return pack("i", 0) + array(topic(*it) for it in request.topics(lambda: request.read("iii")))
 
     def _find_coordinator(self, request):
         """Denies every group, as a cluster does to a user who may only read topics."""
@@ -295,10 +341,14 @@ class Broker:
             lambda: any(it.visible_end(is_committed) != at for it, at in asked), wait / 1000
         )
 
+        is_first = True
+
         def answer(partition, offset, bytes_max):
+            nonlocal is_first
             error = 0 if partition.first <= offset <= partition.end else OFFSET_OUT_OF_RANGE
             aborted = [pack("qq", *it[:2]) for it in partition.aborted if is_committed and it[2] >= offset]
-            records = b"" if error else partition.read(offset, bytes_max, is_committed)
+            records = b"" if error else partition.read(offset, bytes_max, is_committed, is_first)
+            is_first = is_first and not records
             return (
                 pack("hqq", error, partition.end, partition.visible_end(True))
                 + array(aborted)

@@ -1,11 +1,12 @@
 """The brokers that tests of Kafka inputs start, and a user who writes to one and runs jobs on it."""
 
+import ctypes
 import importlib.resources
 import json
 import socket
 import subprocess
 
-from confluent_kafka import Producer
+from confluent_kafka import Producer, cimpl
 from confluent_kafka.admin import AdminClient, NewTopic
 from harness import free_port
 from job_user import JobUser, eventually
@@ -16,17 +17,35 @@ QUIET = {"log_level": 0}
 
 
 class Mock:
-    """librdkafka's mock cluster, of three brokers. A topic has four partitions, of at most 5 MiB."""
+    """librdkafka's mock cluster, of three brokers. A partition holds at most 5 MiB.
+
+    Only its C interface can move a leader or stop a broker.
+    """
 
     def __init__(self):
-        self.owner = Producer({"test.mock.num.brokers": 3, **QUIET})
-        self.port = next(iter(self.owner.list_topics(timeout=60).brokers.values())).port
+        self.library = ctypes.CDLL(cimpl.__file__)
+        settings = self._new("conf_new")
+        self.library.rd_kafka_conf_set(settings, b"log_level", b"0", None, 0)
+        self.owner = self._new("new", 0, settings, ctypes.create_string_buffer(512), 512)
+        self.cluster = self._new("mock_cluster_new", self.owner, 3)
+        addresses = ctypes.string_at(self._new("mock_cluster_bootstraps", self.cluster)).decode()
+        # Of broker 1.
+        self.port = int(addresses.split(",")[0].split(":")[1])
+
+    def _new(self, name, *arguments):
+        function = getattr(self.library, f"rd_kafka_{name}")
+        function.restype = ctypes.c_void_p
+        return ctypes.c_void_p(function(*arguments))
+
+    def call(self, name, *arguments):
+        assert getattr(self.library, f"rd_kafka_mock_{name}")(self.cluster, *arguments) == 0
 
     def create(self, topic, partitions):
-        assert len(self.owner.list_topics(topic, timeout=60).topics[topic].partitions) == partitions
+        self.call("topic_create", topic.encode(), partitions, 3)
 
     def close(self):
-        del self.owner
+        self.library.rd_kafka_mock_cluster_destroy(self.cluster)
+        self.library.rd_kafka_destroy(self.owner)
 
 
 class Tansu:
@@ -87,7 +106,7 @@ class KafkaUser(JobUser):
         self.url, self.taken = url, {}
 
     def wait(self, name, check):
-        """A status reads batches of the log, which takes long in a debug build."""
+        """A debug build takes long over a large log."""
         return super().wait(name, check, seconds=180, pause=0.2)
 
     def define(self, name, query, settings="", more="", url=None):

@@ -4,6 +4,7 @@ import contextlib
 import json
 import random
 import shutil
+import sqlite3
 import sys
 import time
 import urllib.error
@@ -154,6 +155,46 @@ def test_a_stop_and_an_edit_finish_the_files_at_once(server):
     user.wait("j", lambda it: it["outputs"][0]["pending"] == 1)
     user.call("/j/stop", {})
     eventually(lambda: sorted(numbers(lake)) == [1, 20])
+
+
+def test_edits_may_take_an_output_to_other_folders_and_back(server):
+    user, store = JobUser(server), LocalFolder(server.data)
+    for n, path in enumerate("abacba"):
+        user.run("j", store.section(path) + SOON)
+        user.publish({"n": n})
+        eventually(lambda n=n, path=path: n in numbers(Lake(store, path)), explain=lambda: user.call("/j"))
+    assert [sorted(numbers(Lake(store, it))) for it in "abc"] == [[0, 2, 5], [1, 4], [3]]
+
+
+def test_no_symbolic_link_leads_a_job_or_a_backup_out_of_the_outputs_folder(server, fanwise, tmp_path):
+    user, store, outside = JobUser(server), LocalFolder(server.data), tmp_path / "outside"
+    outside.mkdir()
+    with contextlib.closing(sqlite3.connect(outside / "own.db")) as database:
+        database.execute("CREATE TABLE private (n)")
+    (server.data / "outputs/lake").mkdir(parents=True)
+    year = f"lake/{datetime.now(UTC).year}"
+    for link, target in ("far", outside), ("own.db", outside / "own.db"), (year, outside):
+        (server.data / "outputs" / link).symlink_to(target)
+    joined = "SELECT e.n FROM events e JOIN r ON r.n = e.n"
+    for query, output, more in [
+        ("SELECT * FROM events", store.section("far/lake"), ""),
+        ("SELECT * FROM events", "kind = 'sqlite'\npath = 'far/new.db'\ntable = 't'", ""),
+        ("SELECT * FROM events", "kind = 'sqlite'\npath = 'own.db/.'\ntable = 't'", ""),
+        (joined, store.section("lake"), "[references.r]\npath = 'own.db'\nquery = 'SELECT n FROM private'"),
+    ]:
+        with pytest.raises(urllib.error.HTTPError) as refusal:
+            user.apply("j", query, more, output=output)
+        assert "is a symbolic link" in refusal.value.read().decode()
+    assert fanwise("backup", tmp_path / "backup", "--endpoint", server.endpoint).returncode == 0
+    assert fanwise("restore", tmp_path / "backup", "--data", tmp_path / "restored").returncode == 0
+    assert not (tmp_path / "restored/outputs/own.db").exists()
+
+    user.run("j", store.section("lake") + SOON)
+    user.publish({"n": 1})
+    assert f"{year} is a symbolic link" in user.waiting("j")["message"]
+    assert [it.name for it in outside.iterdir()] == ["own.db"]
+    (server.data / "outputs" / year).unlink()
+    eventually(lambda: numbers(Lake(store, "lake")) == [1])
 
 
 @pytest.mark.skipif(sys.platform != "linux", reason="only Linux has prlimit")

@@ -1,18 +1,21 @@
 """Kafka as a job's input: each record once, at its own time."""
 
 import contextlib
+import gzip
 import json
 import os
 import random
 import subprocess
 import sys
 import time
+import uuid
+import zlib
 from collections import Counter
 from datetime import UTC, datetime
 
 import pytest
 from harness import BINARY, ROOT
-from kafka_broker import Broker
+from kafka_broker import NEWER_APIS, Broker, crc32c, pack, sized
 from kafka_peers import PARTITIONS, PEERS, KafkaUser, Topic
 
 MINUTE = 60_000
@@ -213,6 +216,87 @@ def test_records_lost_to_retention_fail_the_job_until_it_is_told_to_go_on(user, 
     assert user.numbers("j", 2) == [0, 3]
 
 
+@pytest.mark.parametrize("topic", ["mock"], indirect=True)
+def test_it_follows_leaders_that_move_also_when_the_broker_in_its_url_is_down(user, topic):
+    user.run("j")
+    for leader in 1, 2, 3:
+        for partition in range(PARTITIONS):
+            topic.broker.call("partition_set_leader", b"rides", partition, leader)
+            topic.send(partition, numbered([(leader - 1) * PARTITIONS + partition]))
+        assert user.numbers("j", leader * PARTITIONS) == list(range(leader * PARTITIONS))
+        if leader == 2:
+            topic.broker.call("broker_set_down", 1)
+    assert user.caught_up("j")["counts"]["events"] == 3 * PARTITIONS
+
+
+def test_a_leader_that_lacks_what_was_read_and_a_topic_that_is_made_again_fail_the_job(server):
+    with contextlib.closing(Broker(apis=NEWER_APIS)) as broker:
+        topic = Topic(broker, 1)
+        user, [partition] = KafkaUser(server, topic.url), broker.topics["rides"]
+        user.run("j")
+        for n in 0, 1, 2:
+            topic.send(0, numbered([n]))
+            assert user.numbers("j", n + 1) == list(range(n + 1))
+            partition.elect(partition.end)
+
+        def failure():
+            return user.wait("j", lambda it: it["state"] == "failed")["last_error"]["message"]
+
+        # The new leader grows past the job's offset before the job looks.
+        server.stop()
+        partition.elect(2)
+        since = int(time.time() * 1000)
+        topic.send(0, numbered([3, 4]))
+        server.start()
+        assert "the new leader of partition 0 lacks the records from offset 2 on" in failure()
+        user.call("/j/start", {"from": iso(since)})
+        assert user.numbers("j", 5) == [0, 1, 2, 3, 4]
+        broker.topic_id = uuid.uuid4()
+        assert "deleted and made again" in failure()
+
+
+def test_old_formats_javas_snappy_compacted_batches_and_the_brokers_own_times_are_read(user, topic):
+    def message(offset, magic, value, attributes=0, at=YESTERDAY):
+        rest = pack("bb", magic, attributes) + pack("q", at) * magic + pack("i", -1) + sized(value)
+        return pack("q", offset) + sized(pack("I", zlib.crc32(rest)) + rest)
+
+    def batch(offset, last_delta, attributes, count, records):
+        rest = (
+            pack("hiqqqhii", attributes, last_delta, YESTERDAY + 5, YESTERDAY + 9, -1, -1, -1, count)
+            + records
+        )
+        return pack("q", offset) + sized(pack("ibI", 0, 2, crc32c(rest)) + rest)
+
+    def event(n):
+        return json.dumps({"n": n}).encode()
+
+    def record(delta, n):
+        return bytes([28, 0, 0, 2 * delta, 1, 16]) + event(n) + b"\0"
+
+    blocks = (sized(bytes([len(it), len(it) - 1 << 2]) + it) for it in (record(0, 4), record(2, 6)))
+    inner = message(0, 1, event(2), at=YESTERDAY + 2) + message(1, 1, event(3), at=YESTERDAY + 3)
+    batches = {
+        1: message(0, 1, event(0)),
+        2: message(1, 0, event(1)),
+        4: message(3, 1, gzip.compress(inner), attributes=1),
+        7: batch(4, 2, 2, 2, b"\x82SNAPPY\0" + pack("ii", 1, 1) + b"".join(blocks)),
+        # Compaction has taken its first and last records, and all of the next. Its time is the broker's.
+        10: batch(7, 2, 8, 1, record(1, 8)),
+        12: batch(10, 1, 0, 0, b""),
+    }
+    partition = topic.broker.topics["rides"][0]
+    partition.batches, partition.end = [(end, 0, data) for end, data in batches.items()], 12
+    offset = "GetMetadataPropertyValue(rides, 'SequenceNumber')"
+    user.run("j", f"SELECT n, {offset} AS o, System.Timestamp() AS t FROM rides")
+    times = {0: 0, 1: 0, 2: 2, 3: 3, 4: 5, 6: 5, 8: 9}
+    assert user.rows("j", 7) == [{"n": n, "o": n, "t": iso(YESTERDAY + at)} for n, at in times.items()]
+    user.caught_up("j")
+    damaged = batch(12, 0, 0, 1, record(0, 9)).replace(b'"n"', b'"m"')
+    with topic.broker.changed:
+        partition.batches, partition.end = [*partition.batches, (13, 0, damaged)], 13
+    assert user.waiting("j")["message"].endswith("partition 0 at or after offset 12: its checksum is wrong")
+
+
 def test_an_edit_and_a_replay_read_the_log_again_and_not_kafka(user, topic):
     events = [{"n": n, "at": YESTERDAY + n * 100 + 1} for n in range(3000)]
     topic.send(0, events)
@@ -243,6 +327,7 @@ def test_a_missing_topic_is_waited_for(server):
         user = KafkaUser(server, f"kafka://127.0.0.1:{broker.port}")
         user.run("j")
         assert user.waiting("j")["message"] == "input rides: the topic does not exist"
+        assert user.call("/j")["watermark"] is None
         Topic(broker).send(0, numbered([1]))
         assert user.numbers("j", 1) == [1]
 

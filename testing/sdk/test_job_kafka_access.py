@@ -38,11 +38,17 @@ def test_tls_and_each_login_work_and_a_refusal_shows_its_cause_and_no_secret(mak
         }
         refused = {
             "password": (f"kafka://ann:hunter2@{host}?sslmode=verify-full", "Invalid username or password"),
-            "authority": (f"kafka://ann:{QUOTED}@{host}?sslrootcert={other}", "certificate verify failed"),
+            "authority": (f"kafka://ann:{QUOTED}@{host}?sslrootcert={other}", "invalid peer certificate"),
             "name": (
                 f"kafka://ann:{QUOTED}@localhost:{broker.port}?sslmode=verify-full",
-                "certificate verify failed",
+                "certificate not valid for name",
             ),
+            "scram": (
+                f"kafka://ann:hunter2@{host}?mechanism=scram-sha-256&sslrootcert={own}",
+                "Invalid username",
+            ),
+            "clear": (f"kafka://ann:{QUOTED}@{host}", "if it needs TLS, add sslmode=verify-full"),
+            "anonymous": (f"kafka://{host}?sslrootcert={own}", "if it needs a login"),
         }
         urls = working | {name: url for name, (url, _) in refused.items()}
         # SSL_CERT_FILE stands for the system's authorities.
@@ -66,8 +72,7 @@ def test_tls_and_each_login_work_and_a_refusal_shows_its_cause_and_no_secret(mak
 def test_hosts_variables_and_files_must_be_listed_and_so_must_the_brokers_that_kafka_advertises(tmp_path):
     with contextlib.closing(Broker()) as listed, contextlib.closing(Broker()) as unlisted:
         here, there = f"127.0.0.1:{listed.port}", f"127.0.0.1:{unlisted.port}"
-        for broker in listed, unlisted:
-            Topic(broker).send(0, [{"n": 1}])
+        Topic(listed).send(0, [{"n": 1}])
         server = KeyedServer(
             tmp_path, key_entry("admin"), f'job_hosts = ["{here}"]\njob_variables = ["JOB_*"]'
         )
@@ -110,3 +115,9 @@ def test_hosts_variables_and_files_must_be_listed_and_so_must_the_brokers_that_k
             assert status()["backlog"] == 0
             listed.advertised_port = listed.port
             eventually(lambda: status()["backlog"] == 1)
+            # The leader moves there while the job reads, and the broker that it leaves goes down.
+            listed.advertised_port, accepted = unlisted.port, listed.accepted
+            eventually(lambda: listed.accepted > accepted)
+            listed.is_down = True
+            eventually(lambda: "closed the connection" in status()["last_error"]["message"])
+            assert unlisted.accepted == 0

@@ -4,7 +4,6 @@ mod checked;
 mod client;
 mod disk;
 mod filters;
-mod kafka;
 mod oci;
 mod signing;
 mod trigger;
@@ -21,8 +20,6 @@ enum Command {
     Load(checked::Options),
     /// The time to route a message through many filters
     Filters,
-    /// Fills a Kafka topic, or reads it with a bare consumer
-    Kafka(kafka::Options),
     /// Fan-out into OCI consumer groups, beside what the disk can sync
     Oci(oci::Options),
     /// Signed requests to a server without keys, and to one that checks them
@@ -37,7 +34,6 @@ async fn main() -> anyhow::Result<ExitCode> {
     match Command::parse() {
         Command::Load(options) => return Ok(checked::run(options).await),
         Command::Filters => filters::run(),
-        Command::Kafka(options) => kafka::run(&options)?,
         Command::Oci(options) => oci::run(options).await?,
         Command::Signing(options) => signing::run(options).await?,
         Command::Trigger(options) => trigger::run(options).await?,

@@ -13,7 +13,7 @@ use tokio::sync::watch;
 use tracing::warn;
 
 use crate::definition::{Destination, Stream, default_dead_letter_queue};
-use crate::input::kafka::{Feeds, load_position};
+use crate::input::kafka::{Feed, Feeds, load_position};
 use crate::input::log;
 use crate::output::{RecentWrites, TermFence};
 use crate::reference::{self, Refreshes};
@@ -347,6 +347,11 @@ impl Job {
         self.reported.lock().last_error.clone()
     }
 
+    /// Only a Kafka input of the latest revision has one.
+    pub fn feed(&self, topic: fanwise_model::Id) -> Option<Arc<Feed>> {
+        self.feeds.lock().get(&topic).cloned()
+    }
+
     /// Commits nothing.
     pub async fn status(&self) -> Result<Status> {
         let (engine, (record, revision)) = (self.engine(), self.stored.lock().clone());
@@ -365,10 +370,7 @@ impl Job {
         };
         let (definition, mut watermark) = (&revision.definition, reported.watermark);
         for (input, binding) in definition.inputs.iter().zip(&revision.inputs) {
-            let (stream, log) = (
-                &input.value.origin,
-                log::status(engine, binding.topic).await?,
-            );
+            let (stream, log) = (&input.value.origin, log::status(self, binding.topic).await?);
             let is_own = |it: &&Cursor| it.topic == binding.topic && it.input == input.key();
             let next = match reported.cursors.iter().find(is_own) {
                 Some(cursor) => cursor.next,
@@ -439,6 +441,8 @@ impl Job {
             // An idle job does not tick unless a row is due. This is where a tick would put it.
             watermark = watermark.max(Some(before(timestamp(now), definition.lateness())));
         }
+        // A Kafka input's clock stands at zero until its first record.
+        let watermark = watermark.filter(|it| millis(*it) > 0);
         status.watermark = watermark.map(show);
         status.watermark_delay_ms = watermark.map(|it| now.saturating_sub(millis(it)));
         Ok(status)
@@ -451,12 +455,7 @@ impl Job {
         next: u64,
         status: &mut Status,
     ) -> Result<u64> {
-        let state = self
-            .feeds
-            .lock()
-            .get(&topic)
-            .map(|it| it.state.borrow().clone());
-        let state = state.unwrap_or_default();
+        let state = (self.feed(topic).map(|it| it.state.borrow().clone())).unwrap_or_default();
         if state.trouble.is_some() && status.state != State::Failed {
             status.last_error = state.trouble;
             if status.state == State::Running {
@@ -464,7 +463,7 @@ impl Job {
             }
         }
         let stored = load_position(self.engine(), topic).await?.1.records;
-        let read = log::packed_before(self.engine(), topic, next).await?;
+        let read = log::packed_before(self, topic, next).await?;
         Ok(state.lag + read.map_or(0, |(records, _)| stored.saturating_sub(records)))
     }
 }

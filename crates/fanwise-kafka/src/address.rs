@@ -1,11 +1,11 @@
 //! Where a topic's brokers are, and how to log in. No error quotes a URL, since it may hold a password.
 
+use std::fmt;
+
 use fanwise_outputs::{Access, Reach, Url};
 use fanwise_postgres::DatabaseUrl;
 
 use crate::Start;
-
-pub(crate) const NO_CLIENT: &str = "this fanwise was built without Kafka; build it with its default features, or with --features kafka";
 
 /// A Kafka input, as a job's file gives it.
 #[derive(Clone, Debug, PartialEq)]
@@ -24,9 +24,6 @@ impl Source {
                 "kafka takes a topic's name: up to 249 letters, digits, dots, - and _".into(),
             );
         }
-        if !cfg!(feature = "client") {
-            return Err(NO_CLIENT.into());
-        }
         (self.url).check(access, |url| {
             Ok(Address::parse(url, &self.topic, access)?.login.is_some())
         })
@@ -44,14 +41,56 @@ impl Source {
 
 /// Brokers that the job may reach.
 pub(crate) struct Address {
-    pub brokers: Vec<(String, u16)>,
+    pub brokers: Vec<Host>,
     pub login: Option<Login>,
     /// For its TLS settings.
     pub url: DatabaseUrl,
 }
 
+#[derive(Clone, PartialEq, Eq, PartialOrd, Ord)]
+pub(crate) struct Host {
+    pub name: String,
+    pub port: u16,
+}
+
+impl Host {
+    /// Whether the job may reach it.
+    pub fn check(&self, access: &Access) -> Result<(), String> {
+        access.check(Reach::Host {
+            name: &self.name,
+            port: self.port,
+        })
+    }
+}
+
+impl fmt::Display for Host {
+    fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
+        match self.name.contains(':') {
+            true => write!(f, "[{}]:{}", self.name, self.port),
+            false => write!(f, "{}:{}", self.name, self.port),
+        }
+    }
+}
+
+#[derive(Clone, Copy, PartialEq)]
+pub(crate) enum Mechanism {
+    Plain,
+    ScramSha256,
+    ScramSha512,
+}
+
+impl Mechanism {
+    pub fn name(self) -> &'static str {
+        match self {
+            Self::Plain => "PLAIN",
+            Self::ScramSha256 => "SCRAM-SHA-256",
+            Self::ScramSha512 => "SCRAM-SHA-512",
+        }
+    }
+}
+
 pub(crate) struct Login {
-    pub mechanism: &'static str,
+    pub mechanism: Mechanism,
     pub user: String,
     pub password: String,
 }
@@ -63,12 +102,11 @@ impl Address {
             Some(endpoint) => Self::of_event_hubs(text, endpoint, topic)?,
             None => Self::of_url(text)?,
         };
-        for (name, port) in &address.brokers {
-            // The client would read a comma or a slash as the start of another address.
-            if !(name.chars()).all(|it| it.is_ascii_alphanumeric() || ".-_:".contains(it)) {
+        for host in &address.brokers {
+            if !(host.name.chars()).all(|it| it.is_ascii_alphanumeric() || ".-_:".contains(it)) {
                 return Err(malformed());
             }
-            access.check(Reach::Host { name, port: *port })?;
+            host.check(access)?;
         }
         if let Some(path) = &address.url.authorities_file {
             access.check(Reach::CertificateFile(path))?;
@@ -83,8 +121,14 @@ impl Address {
         }
         let mut mechanism = None;
         for (name, value) in &url.parameters {
-            let mut known = ["PLAIN", "SCRAM-SHA-256", "SCRAM-SHA-512"].into_iter();
-            mechanism = known.find(|it| name == "mechanism" && it.eq_ignore_ascii_case(value));
+            let mut known = [
+                Mechanism::Plain,
+                Mechanism::ScramSha256,
+                Mechanism::ScramSha512,
+            ]
+            .into_iter();
+            mechanism =
+                known.find(|it| name == "mechanism" && it.name().eq_ignore_ascii_case(value));
             if mechanism.is_none() {
                 return Err("the URL takes only mechanism=plain, scram-sha-256 or scram-sha-512, sslmode=disable or \
                             verify-full, and sslrootcert=FILE"
@@ -93,7 +137,7 @@ impl Address {
         }
         let login = match (url.user.clone(), url.password.clone()) {
             (Some(user), Some(password)) => Some(Login {
-                mechanism: mechanism.unwrap_or("PLAIN"),
+                mechanism: mechanism.unwrap_or(Mechanism::Plain),
                 user,
                 password,
             }),
@@ -122,7 +166,7 @@ impl Address {
         url.tls = !setting(text, "UseDevelopmentEmulator")
             .is_some_and(|it| it.eq_ignore_ascii_case("true"));
         let login = Login {
-            mechanism: "PLAIN",
+            mechanism: Mechanism::Plain,
             user: "$ConnectionString".into(),
             password: text.into(),
         };
@@ -134,23 +178,14 @@ impl Address {
         let hosts = url.hosts.iter();
         Self {
             brokers: hosts
-                .map(|(host, port)| (host.clone(), port.unwrap_or(default_port)))
+                .map(|(name, port)| Host {
+                    name: name.clone(),
+                    port: port.unwrap_or(default_port),
+                })
                 .collect(),
             login,
             url,
         }
-    }
-
-    /// The brokers as `host:port,host:port`.
-    pub fn list(&self) -> String {
-        let each = self
-            .brokers
-            .iter()
-            .map(|(host, port)| match host.contains(':') {
-                true => format!("[{host}]:{port}"),
-                false => format!("{host}:{port}"),
-            });
-        each.collect::<Vec<_>>().join(",")
     }
 }
 
@@ -195,9 +230,9 @@ mod tests {
         for (text, brokers, tls, mechanism) in cases {
             let address = parse(text).unwrap();
             let found = (
-                address.list(),
+                Vec::from_iter(address.brokers.iter().map(Host::to_string)).join(","),
                 address.url.tls,
-                address.login.map(|it| it.mechanism),
+                address.login.map(|it| it.mechanism.name()),
             );
             assert_eq!(found, (brokers.into(), tls, mechanism), "{text}");
         }

@@ -126,7 +126,7 @@ impl Packer {
         }
         let (start, entries_start) = (self.body.len(), self.entries.len());
         let value = record.value().unwrap_or_default();
-        let mut flaw = match str::from_utf8(value) {
+        let mut flaw = match simdutf8::basic::from_utf8(value) {
             _ if value.is_empty() => self.add("null", Some(Flaw::NoValue)),
             Ok(text) => self.add(text, None),
             Err(_) => {

@@ -1,22 +1,27 @@
 //! The handle to the thread that reads a topic.
 
 use std::sync::Arc;
-use std::thread::Thread;
 
+use fanwise_account::Reservation;
 use fanwise_model::{Message, Time};
 use fanwise_outputs::Access;
 use parking_lot::Mutex;
-use tokio::sync::mpsc;
+use tokio::runtime::Builder;
+use tokio::sync::{Notify, mpsc};
 
-use crate::{Position, Source};
+use crate::session::read;
+use crate::{KnownBrokers, Position, Source};
 
 pub struct Settings {
     pub source: Source,
     pub access: Arc<Access>,
     /// When the input was first applied.
     pub created: Time,
-    /// About how much memory the reader may take.
-    pub memory_bytes: u64,
+    pub known_brokers: KnownBrokers,
+    /// The memory that the reader plans with. It reserves more if a batch of each partition does not fit.
+    pub memory: Reservation,
+    /// The reader resizes it to its open files.
+    pub files: Reservation,
     /// About the most that one commit holds.
     pub commit_bytes: u64,
     /// The time of day.
@@ -32,8 +37,8 @@ pub struct Commit {
 /// Why a reader ended. The messages hold no secret.
 #[derive(Debug, PartialEq)]
 pub enum Failure {
-    /// The topic has new partitions. Start again at once.
-    Repartitioned,
+    /// The topic has other partitions or leaders now. Start again, and report nothing.
+    Changed(String),
     /// Anything that may pass, from a lost connection to a wrong password.
     Unavailable(String),
     /// Kafka no longer has what is to be read next.
@@ -52,25 +57,29 @@ pub(crate) struct Shared {
 pub(crate) struct Link {
     pub commits: mpsc::Sender<Result<Commit, Failure>>,
     pub shared: Arc<Mutex<Shared>>,
+    /// Tells the thread that it may have work.
+    pub wake: Arc<Notify>,
 }
 
 /// Reads a topic from a position on, until it fails or is dropped. It stays at most two commits ahead of its caller.
 pub struct Reader {
     commits: mpsc::Receiver<Result<Commit, Failure>>,
     shared: Arc<Mutex<Shared>>,
-    thread: Thread,
+    wake: Arc<Notify>,
 }
 
 impl Reader {
     /// Its first commit has no records, and says that the brokers were reached.
     pub fn start(settings: Settings, position: Position) -> Result<Self, Failure> {
-        let ((sender, commits), shared) = (mpsc::channel(1), Arc::default());
+        let (sender, commits) = mpsc::channel(1);
+        let (shared, wake) = (Arc::default(), Arc::default());
         let link = Link {
             commits: sender,
             shared: Arc::clone(&shared),
+            wake: Arc::clone(&wake),
         };
         let work = move || {
-            let outcome = fanwise_outputs::as_driver(|| read(settings, position, &link));
+            let outcome = fanwise_outputs::as_driver(|| run(settings, position, &link));
             if let Err(failure) =
                 outcome.unwrap_or_else(|it| Err(Failure::Unavailable(it.to_string())))
             {
@@ -78,28 +87,25 @@ impl Reader {
             }
         };
         let spawned = std::thread::Builder::new().name("kafka".into()).spawn(work);
-        let thread = spawned
-            .map_err(|it| Failure::Unavailable(it.to_string()))?
-            .thread()
-            .clone();
+        spawned.map_err(|it| Failure::Unavailable(it.to_string()))?;
         Ok(Self {
             commits,
             shared,
-            thread,
+            wake,
         })
     }
 
     /// Dropping the future loses nothing.
     pub async fn next(&mut self) -> Result<Commit, Failure> {
         let next = self.commits.recv().await;
-        self.thread.unpark();
+        self.wake.notify_one();
         next.unwrap_or_else(|| Err(Failure::Unavailable("the reader has ended".into())))
     }
 
     /// Asks for the position's clock to reach this time even if no record comes.
     pub fn await_time(&self, time: Option<Time>) {
         self.shared.lock().awaited = time;
-        self.thread.unpark();
+        self.wake.notify_one();
     }
 
     /// About how many records Kafka has beyond a position that counts this many.
@@ -108,17 +114,18 @@ impl Reader {
     }
 }
 
-impl Drop for Reader {
-    fn drop(&mut self) {
-        self.commits.close();
-        self.thread.unpark();
-    }
-}
-
-#[cfg(feature = "client")]
-use crate::session::read;
-
-#[cfg(not(feature = "client"))]
-fn read(_: Settings, _: Position, _: &Link) -> Result<(), Failure> {
-    Err(Failure::Unavailable(crate::address::NO_CLIENT.into()))
+/// Returns once the handle is dropped.
+fn run(settings: Settings, position: Position, link: &Link) -> Result<(), Failure> {
+    let runtime = Builder::new_current_thread().enable_all().build();
+    let runtime = runtime.map_err(|it| Failure::Unavailable(it.to_string()))?;
+    let outcome = runtime.block_on(async {
+        tokio::select! {
+            biased;
+            () = link.commits.closed() => Ok(()),
+            Err(failure) = read(settings, position, link) => Err(failure),
+        }
+    });
+    // The look-up of a host's name may still be under way.
+    runtime.shutdown_background();
+    outcome
 }

@@ -1,14 +1,14 @@
-//! The reader's thread: one connection to a topic, from which it merges and packs records and keeps the clock.
+//! The reader's thread: it connects to a topic, merges and packs the records that are fetched, and keeps the clock.
 
+use std::convert::Infallible;
 use std::time::{Duration, Instant};
 
 use fanwise_model::{Millis, Time};
-use rdkafka::Offset;
-use rdkafka::message::BorrowedMessage;
+use tokio::time::timeout;
 
 use crate::batch::{Packer, Record};
-use crate::client::{Client, Fetched, Queue, config};
-use crate::merge::{Merge, Polled, held_until};
+use crate::client::{Buffers, Cluster, EARLIEST, KafkaRecord, LATEST, Partitions};
+use crate::merge::{Merge, held_until};
 use crate::reader::Link;
 use crate::{Commit, Failure, Position, Settings, Start};
 
@@ -24,121 +24,99 @@ const STALL_MAX: Duration = Duration::from_secs(30);
 const IDLE_LAG: Millis = 1_000;
 /// If the brokers are first reached later than this, `latest` means the moment at which the input was applied.
 const LATEST_WITHIN: Millis = 10_000;
+/// The open files of the thread's runtime.
+const RUNTIME_FILES: usize = 3;
 
-/// Returns once the handle is dropped.
-pub(crate) fn read(settings: Settings, mut position: Position, link: &Link) -> Result<(), Failure> {
-    let (topic, access) = (&settings.source.topic, &settings.access);
-    let config = config(
-        &settings
-            .source
-            .address(access)
-            .map_err(Failure::Unavailable)?,
-    )?;
-    Client::check_brokers(config.clone(), access.clone())?;
-    // What is fetched grows some times over, through decompression and the client's overhead.
-    let share =
-        |count: usize| (settings.memory_bytes / 8 / count.max(1) as u64).clamp(16 << 10, 1 << 20);
-    let mut count = position.offsets.len();
-    let client = loop {
-        let partition_bytes = share(count);
-        let client = Client::for_records(config.clone(), topic, access.clone(), partition_bytes)?;
-        count = client.partitions()?;
-        if share(count) == partition_bytes {
-            break client;
-        }
-    };
-    let firsts = client.offsets(count, Offset::Beginning)?;
-    let (now, ends) = ((settings.now)(), client.offsets(count, Offset::End)?);
-    if position.offsets.is_empty() {
-        position.offsets = start_offsets(&client, &settings, &firsts, &ends)?;
+pub(crate) async fn read(
+    mut settings: Settings,
+    mut position: Position,
+    link: &Link,
+) -> Result<Infallible, Failure> {
+    let (cluster, ends, asked_at) = connect(&mut settings, &mut position)
+        .await
+        .map_err(reported)?;
+    let buffers = Buffers::new(&cluster, settings.memory, &link.wake);
+    let mut fetching = std::pin::pin!(buffers.fill(&cluster, &position.offsets));
+    tokio::select! {
+        Err(failure) = &mut fetching => return Err(reported(failure)),
+        () = buffers.answered() => {}
     }
-    position.resume(client.cluster(), &firsts, &ends)?;
-    let queues = client.fetch_from(&position.offsets)?;
-    let mut session = Session {
-        merge: Merge::new(
-            &position.offsets,
-            &ends,
-            position.last_arrival.unwrap_or(0),
-            now,
-        ),
-        partitions: Partitions {
-            client: &client,
-            queues: &queues,
-            reached: position.offsets.clone(),
-            first_ends: ends,
-            has_seen_end: false,
-        },
-        packer: Packer::new(topic),
+    let last_arrival = position.last_arrival.unwrap_or(0);
+    let session = Session {
+        merge: Merge::new(&position.offsets, &ends, last_arrival, asked_at),
+        partitions: Partitions::new(&buffers, &position.offsets),
+        packer: Packer::new(&settings.source.topic),
         sent: None,
         clock_moved_at: position.bytes,
-        quiet_at: held_until(position.clock, now),
+        quiet_at: held_until(position.clock, asked_at),
         stride: 0,
         committed_at: Instant::now(),
         asked_at: Instant::now(),
         refreshed_at: Instant::now(),
         progressed_at: Instant::now(),
         position,
-        settings: &settings,
+        cluster,
+        now: &*settings.now,
+        commit_bytes: settings.commit_bytes,
         link,
     };
-    session.commit()?;
-    while !link.commits.is_closed() {
-        session.turn()?;
+    tokio::select! {
+        biased;
+        failed = fetching => failed,
+        failed = session.run() => failed,
     }
-    Ok(())
 }
 
-fn start_offsets(
-    client: &Client,
-    settings: &Settings,
-    firsts: &[i64],
-    ends: &[i64],
-) -> Result<Vec<i64>, Failure> {
-    let time = match settings.source.start {
-        Start::Earliest => return Ok(firsts.into()),
-        Start::Latest if (settings.now)() < settings.created + LATEST_WITHIN => {
-            return Ok(ends.into());
-        }
-        Start::Latest => settings.created,
-        Start::Time(time) => time,
-    };
-    let found = client.offsets(ends.len(), Offset::Offset(time as i64))?;
+/// A change that a new reader meets at once may last, so it is to be reported.
+fn reported(failure: Failure) -> Failure {
+    match failure {
+        Failure::Changed(cause) => Failure::Unavailable(cause),
+        other => other,
+    }
+}
+
+/// Finds the topic and checks the position against it. Gives the partitions' ends too, and when they were asked for.
+async fn connect(
+    settings: &mut Settings,
+    position: &mut Position,
+) -> Result<(Cluster, Vec<i64>, Time), Failure> {
+    let mut cluster =
+        Cluster::find(&settings.source, &settings.access, &settings.known_brokers).await?;
+    let files = (RUNTIME_FILES + cluster.connections()) as u64;
+    (settings.files.try_resize(files)).map_err(|it| Failure::Unavailable(it.to_string()))?;
+    let firsts = cluster.offsets(EARLIEST).await?;
+    let (now, ends) = ((settings.now)(), cluster.offsets(LATEST).await?);
+    if position.offsets.is_empty() {
+        position.offsets = match settings.source.start {
+            Start::Earliest => firsts.clone(),
+            Start::Latest if now < settings.created + LATEST_WITHIN => ends.clone(),
+            Start::Latest => offsets_at(&mut cluster, settings.created, &ends).await?,
+            Start::Time(time) => offsets_at(&mut cluster, time, &ends).await?,
+        };
+    }
+    position.resume(cluster.identity(), &firsts)?;
+    for (partition, offset) in cluster.truncations(position).await? {
+        position.truncate(partition, offset)?;
+    }
+    position.finish_skipping(&firsts, &ends);
+    Ok((cluster, ends, now))
+}
+
+async fn offsets_at(cluster: &mut Cluster, time: Time, ends: &[i64]) -> Result<Vec<i64>, Failure> {
+    let found = cluster.offsets(time as i64).await?;
     let or_end = |(found, end): (i64, &i64)| if found < 0 { *end } else { found };
     Ok(found.into_iter().zip(ends).map(or_end).collect())
 }
 
-/// The partitions' queues in the client.
-struct Partitions<'a> {
-    client: &'a Client,
-    queues: &'a [Queue],
-    /// No record before these offsets is to come. Compaction and transactions leave offsets without one.
-    reached: Vec<i64>,
-    /// The ends before fetching began, which any end that the client reports has passed.
-    first_ends: Vec<i64>,
-    has_seen_end: bool,
-}
-
-impl<'a> Partitions<'a> {
-    #[inline]
-    fn poll(&mut self, at: usize) -> Result<Polled<BorrowedMessage<'a>>, Failure> {
-        loop {
-            match self.queues[at].poll(self.client)? {
-                Fetched::Record(record) => return Ok(Polled::Record(record)),
-                Fetched::Nothing => return Ok(Polled::Nothing(self.reached[at])),
-                Fetched::End => {
-                    self.reached[at] = self.reached[at].max(self.first_ends[at]);
-                    self.has_seen_end = true;
-                }
-            }
-        }
-    }
-}
-
 struct Session<'a> {
-    settings: &'a Settings,
+    /// The time of day.
+    now: &'a dyn Fn() -> Time,
+    /// About the most that one commit holds.
+    commit_bytes: u64,
     link: &'a Link,
+    cluster: Cluster,
     partitions: Partitions<'a>,
-    merge: Merge<BorrowedMessage<'a>>,
+    merge: Merge<KafkaRecord>,
     packer: Packer,
     /// After the records in `packer`.
     position: Position,
@@ -157,21 +135,29 @@ struct Session<'a> {
 }
 
 impl Session<'_> {
-    fn turn(&mut self) -> Result<(), Failure> {
-        self.refresh()?;
+    async fn run(mut self) -> Result<Infallible, Failure> {
+        // A batch that cannot be read is to end the reader before it says that all is well.
+        self.merge
+            .refill((self.now)(), |at| self.partitions.poll(at))?;
+        self.commit().await?;
+        loop {
+            self.turn().await?;
+            // The fetches share this thread.
+            tokio::task::yield_now().await;
+        }
+    }
+
+    async fn turn(&mut self) -> Result<(), Failure> {
+        self.refresh().await?;
         if self.pack()? {
-            return self.commit();
+            return self.commit().await;
         }
-        if std::mem::take(&mut self.partitions.has_seen_end) {
-            return self.pass_markers();
-        }
+        self.pass_markers();
         let wants_ends = match self.merge.drained_at() {
             Some(drained_at) => self.advance_idle_clock(drained_at),
             None if self.progressed_at.elapsed() > STALL_MAX => {
-                return Err(self
-                    .partitions
-                    .client
-                    .explain("the topic has records that no broker delivers"));
+                let cause = "the topic has records that no broker delivers";
+                return Err(Failure::Unavailable(cause.into()));
             }
             None => self.merge.awaited().is_none(),
         };
@@ -180,15 +166,12 @@ impl Session<'_> {
             && self.committed_at.elapsed() >= COMMIT_PAUSE
             && self.link.commits.capacity() > 0
         {
-            self.commit()
+            self.commit().await
         } else if wants_ends && self.asked_at.elapsed() >= ASK_PAUSE {
-            self.ask_ends()
+            self.ask_ends().await
         } else {
-            std::thread::park_timeout(Duration::from_millis(if is_changed || wants_ends {
-                10
-            } else {
-                200
-            }));
+            let pause = Duration::from_millis(if is_changed || wants_ends { 10 } else { 200 });
+            timeout(pause, self.link.wake.notified()).await.ok();
             Ok(())
         }
     }
@@ -199,26 +182,25 @@ impl Session<'_> {
             merge,
             partitions,
             position,
-            settings,
             ..
         } = self;
-        let (mut now, records_before) = ((settings.now)(), position.records);
-        let full_at = self.sent.as_ref().map_or(0, |it| it.bytes) + settings.commit_bytes;
+        let (mut now, records_before) = ((self.now)(), position.records);
+        let full_at = self.sent.as_ref().map_or(0, |it| it.bytes) + self.commit_bytes;
         merge.refill(now, |at| partitions.poll(at))?;
         while position.bytes < full_at
             && let Some((at, record, time)) = merge.take(now, |at| partitions.poll(at))?
         {
             if time > now {
-                now = (settings.now)();
+                now = (self.now)();
             }
             // A job takes only whole milliseconds, so one must end before it fills the log.
-            let is_overfull = position.bytes - self.clock_moved_at > settings.commit_bytes;
+            let is_overfull = position.bytes - self.clock_moved_at > self.commit_bytes;
             let arrival = time.min(now).max(position.clock + Time::from(is_overfull));
             if arrival > position.clock {
                 (position.clock, self.clock_moved_at) = (arrival, position.bytes);
             }
             self.packer.push(at, &record, arrival, position);
-            position.offsets[at] = record.offset() + 1;
+            position.reach(at, (record.offset() + 1, record.epoch));
         }
         if position.records > records_before {
             (self.quiet_at, self.stride) = (held_until(position.clock, now), 0);
@@ -228,13 +210,14 @@ impl Session<'_> {
     }
 
     /// Moves past the markers at the ends of partitions, so that they are neither awaited nor later taken for lost.
-    fn pass_markers(&mut self) -> Result<(), Failure> {
-        let polled = self.partitions.client.polled(self.position.offsets.len())?;
+    fn pass_markers(&mut self) {
         for &at in self.merge.empty() {
-            self.position.offsets[at] = self.position.offsets[at].max(polled[at]);
-            self.partitions.reached[at] = self.partitions.reached[at].max(polled[at]);
+            let reached = self.partitions.reached(at);
+            if reached.0 > self.position.offsets[at] {
+                self.position.reach(at, reached);
+                self.progressed_at = Instant::now();
+            }
         }
-        Ok(())
     }
 
     /// Moves the clock as far as the job waits for, given that the topic had no more records at `drained_at`. True if
@@ -250,7 +233,7 @@ impl Session<'_> {
         };
         let due_at = self.quiet_at.max(awaited + IDLE_LAG);
         if drained_at < due_at {
-            return (self.settings.now)() >= due_at;
+            return (self.now)() >= due_at;
         }
         let clock = awaited
             .max(position.clock + 2 * self.stride)
@@ -260,38 +243,32 @@ impl Session<'_> {
         false
     }
 
-    fn ask_ends(&mut self) -> Result<(), Failure> {
-        let asked_at = (self.settings.now)();
+    async fn ask_ends(&mut self) -> Result<(), Failure> {
+        let asked_at = (self.now)();
         self.asked_at = Instant::now();
-        let ends = self
-            .partitions
-            .client
-            .offsets(self.position.offsets.len(), Offset::End)?;
-        self.merge.note_ends(&ends, asked_at, (self.settings.now)());
+        let ends = self.cluster.offsets(LATEST).await?;
+        self.merge.note_ends(&ends, asked_at, (self.now)());
         self.link.shared.lock().records_at_end = self.position.records + self.merge.lag();
         Ok(())
     }
 
-    fn refresh(&mut self) -> Result<(), Failure> {
+    async fn refresh(&mut self) -> Result<(), Failure> {
         if self.refreshed_at.elapsed() < REFRESH_PAUSE {
             return Ok(());
         }
-        self.partitions.client.serve();
-        if self.partitions.client.partitions()? != self.position.offsets.len() {
-            return Err(Failure::Repartitioned);
-        }
+        self.cluster.check_unchanged().await?;
         self.refreshed_at = Instant::now();
-        self.ask_ends()
+        self.ask_ends().await
     }
 
     /// Waits until the handle has room.
-    fn commit(&mut self) -> Result<(), Failure> {
-        while self.link.commits.capacity() == 0 && !self.link.commits.is_closed() {
-            std::thread::park_timeout(REFRESH_PAUSE);
-            self.refresh()?;
+    async fn commit(&mut self) -> Result<(), Failure> {
+        while self.link.commits.capacity() == 0 {
+            timeout(REFRESH_PAUSE, self.link.wake.notified()).await.ok();
+            self.refresh().await?;
             self.progressed_at = Instant::now();
         }
-        let (position, now) = (&mut self.position, (self.settings.now)());
+        let (position, now) = (&mut self.position, (self.now)());
         if self.merge.drained_at().is_some() && position.last_arrival == Some(position.clock) {
             position.clock += 1;
             self.clock_moved_at = position.bytes;

@@ -64,6 +64,23 @@ fn stays_inside(path: &Path) -> bool {
     path.components().all(is_plain) && path.file_name().is_some()
 }
 
+/// Fails if a symbolic link leads a path in the folder `outputs` out of it. That folder may itself be a link.
+pub(crate) fn check_links(outputs: &Path, path: &Path) -> Result<(), String> {
+    // With a slash or a dot at its end, a link's name would stand for its target.
+    let path = PathBuf::from_iter(path.components());
+    let steps = path.ancestors().take_while(|it| *it != outputs);
+    for link in steps.filter(|it| it.is_symlink()) {
+        let resolved = link.canonicalize().ok().zip(outputs.canonicalize().ok());
+        if !resolved.is_some_and(|(target, outputs)| target.starts_with(outputs)) {
+            let name = link.strip_prefix(outputs).unwrap_or(link).display();
+            return Err(format!(
+                "{name} is a symbolic link to something that is not in the server's outputs folder"
+            ));
+        }
+    }
+    Ok(())
+}
+
 impl Access {
     /// Keeps local outputs in the folder `outputs`, which is made when first needed.
     pub fn new(outputs: PathBuf) -> Self {
@@ -116,7 +133,9 @@ impl Access {
             Reach::OutputFolder(path) if !stays_inside(path) => {
                 Err("path must name a folder inside the server's outputs folder, such as \"lake\"".into())
             }
-            Reach::OutputFile(_) | Reach::OutputFolder(_) => Ok(()),
+            Reach::OutputFile(path) | Reach::OutputFolder(path) => {
+                check_links(&self.outputs, &self.outputs.join(path))
+            }
             Reach::CertificateFile(path) => {
                 self.listed("--job-files", path.display(), |lists| lists.has_file(path))
             }
@@ -194,6 +213,25 @@ mod tests {
             file("/certs/../a.pem"),
         ] {
             assert!(access.check(reach).is_err(), "{reach:?}");
+        }
+    }
+
+    #[test]
+    fn no_link_leads_out_of_the_outputs_folder() {
+        let data = tempfile::tempdir().unwrap();
+        std::fs::create_dir_all(data.path().join("disk/inner")).unwrap();
+        for (link, target) in [
+            ("outputs", "disk"),
+            ("disk/near", "inner"),
+            ("disk/inner/far", "../.."),
+            ("disk/dangling", "../new.db"),
+        ] {
+            std::os::unix::fs::symlink(target, data.path().join(link)).unwrap();
+        }
+        let access = Access::new(data.path().join("outputs"));
+        assert!(access.output_file(Path::new("near/a.db")).is_ok());
+        for path in ["near/far/a.db", "inner/far/", "dangling", "dangling/."] {
+            assert!(access.output_file(Path::new(path)).is_err(), "{path}");
         }
     }
 

@@ -47,12 +47,13 @@ pub fn list_files(folder: &Path) -> io::Result<Vec<PathBuf>> {
 }
 
 impl Snapshot {
-    /// Files that are not databases are left out.
+    /// Symbolic links, and files that are not databases, are left out.
     pub fn take_all(folder: &Path) -> io::Result<(Vec<Self>, Pause)> {
         let (mut snapshots, mut writers) = (Vec::new(), Vec::new());
         for name in list_files(folder)? {
             let path = std::path::absolute(folder.join(&name))?;
             if is_output_file(&name)
+                || path.is_symlink()
                 || !path.is_file()
                 || SIDE_FILES
                     .iter()

@@ -5,13 +5,12 @@ use std::time::Duration;
 use futures_util::StreamExt;
 use futures_util::stream::FuturesUnordered;
 use percent_encoding::{NON_ALPHANUMERIC, utf8_percent_encode};
-use rustls::{ClientConfig, RootCertStore};
 use tokio::time::timeout;
 use tokio_postgres::config::{SslMode, TargetSessionAttrs};
 use tokio_postgres::{Client, Config, Error};
 use tokio_postgres_rustls::MakeRustlsConnect;
 
-use crate::{DatabaseUrl, cryptography};
+use crate::DatabaseUrl;
 
 /// How long a host has to itself before the next is tried beside it.
 const HEAD_START: Duration = Duration::from_millis(500);
@@ -60,15 +59,7 @@ impl Connector {
             candidates.push(config);
             names.push(format!("{host}:{port}"));
         }
-        let mut roots = RootCertStore::empty();
-        if url.tls {
-            roots.add_parsable_certificates(url.authorities()?);
-        }
-        let tls = ClientConfig::builder_with_provider(cryptography())
-            .with_safe_default_protocol_versions()
-            .map_err(|error| error.to_string())?
-            .with_root_certificates(roots)
-            .with_no_client_auth();
+        let tls = url.tls_config()?;
         let database = config
             .get_dbname()
             .or(config.get_user())

@@ -4,9 +4,9 @@ use std::net::IpAddr;
 use std::path::PathBuf;
 
 use percent_encoding::percent_decode_str;
-use rustls::RootCertStore;
 use rustls::pki_types::CertificateDer;
 use rustls::pki_types::pem::PemObject;
+use rustls::{ClientConfig, RootCertStore};
 
 /// `scheme://user:password@host:port,host:port/database?name=value`, decoded. Every part but the scheme may be missing.
 #[derive(Clone)]
@@ -78,6 +78,18 @@ impl DatabaseUrl {
     pub(crate) fn values<'a>(&'a self, name: &'a str) -> impl Iterator<Item = &'a str> {
         let given = self.parameters.iter().filter(move |(it, _)| it == name);
         given.flat_map(|(_, value)| value.split(','))
+    }
+
+    /// The settings of a client that trusts the URL's authorities, or nobody if it has no TLS.
+    pub fn tls_config(&self) -> Result<ClientConfig, String> {
+        let mut roots = RootCertStore::empty();
+        if self.tls {
+            roots.add_parsable_certificates(self.authorities()?);
+        }
+        let config = ClientConfig::builder_with_provider(crate::cryptography())
+            .with_safe_default_protocol_versions()
+            .map_err(|error| error.to_string())?;
+        Ok(config.with_root_certificates(roots).with_no_client_auth())
     }
 
     /// Reads the certificates to trust. It fails if there is none.

@@ -39,7 +39,7 @@ pub(crate) async fn hand_over(
     let (read_back, mut hold) = (new.definition.plan.read_back(), Transaction::default());
     for topic in new.topics() {
         let reader = job.keys.reader(topic);
-        let needed = seek(engine, topic, run.new.era, from, read_back).await?;
+        let needed = seek(job, topic, run.new.era, from, read_back).await?;
         let needed = log::reader_position(engine, topic, needed);
         hold.marks.push((Reader::needed_mark(&reader), None));
         if engine.mark(&reader).await? > Some(needed)

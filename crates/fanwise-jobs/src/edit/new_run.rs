@@ -79,7 +79,7 @@ impl<'a> NewRun<'a> {
         let read_back = self.revision.definition.plan.read_back();
         let (read_back, mut earliest) = (read_back.as_nanos().div_ceil(1_000_000) as u64, None);
         for cursor in &self.new.cursors {
-            let log = log::status(self.job.engine(), cursor.topic).await?;
+            let log = log::status(self.job, cursor.topic).await?;
             if log.first > cursor.origin {
                 earliest = earliest.max(Some(timestamp(log.complete_since + read_back)));
             }
@@ -110,7 +110,7 @@ impl<'a> NewRun<'a> {
         // The first run reads from the origin, even if that means failing on a log that has lost it.
         for cursor in self.new.cursors.iter_mut().filter(|_| from.is_some()) {
             cursor.next = seek(
-                engine,
+                self.job,
                 cursor.topic,
                 self.new.era,
                 from,

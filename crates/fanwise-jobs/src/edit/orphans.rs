@@ -42,14 +42,14 @@ pub(super) async fn dead_letter_orphans(
             continue;
         };
         let start = seek(
-            engine,
+            job,
             cursor.topic,
             run.new.era,
             from,
             old.definition.plan.read_back(),
         )
         .await?;
-        let first = log::status(engine, cursor.topic)
+        let first = log::status(job, cursor.topic)
             .await?
             .first
             .max(cursor.origin);

@@ -77,9 +77,9 @@ pub(crate) async fn start_from(job: &Job, revision: &Revision, start: Start) -> 
     let read_back = revision.definition.plan.read_back();
     for cursor in &mut run.new.cursors {
         // An archive can reach back to before the job was made.
-        let needed = seek(engine, cursor.topic, run.new.era, Some(from), read_back).await?;
+        let needed = seek(job, cursor.topic, run.new.era, Some(from), read_back).await?;
         cursor.origin = cursor.origin.min(needed);
-        let since = log::status(engine, cursor.topic).await?.complete_since;
+        let since = log::status(job, cursor.topic).await?.complete_since;
         if since > millis(from) {
             run.new.notice = Some(format!(
                 "input {} has been kept only since {}",

@@ -3,16 +3,21 @@
 //! Records arrive at their own timestamps, so a Kafka input has a *clock* of its own: a stored time before which no
 //! more of its records will arrive. A job's time goes no further than the clocks of its Kafka inputs.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, VecDeque};
 use std::sync::Arc;
 
 use fanwise_engine::{Engine, Transaction};
 use fanwise_kafka::{Commit, Position, Source};
 use fanwise_model::{Error, Id, Time};
+use parking_lot::Mutex;
 use tokio::sync::{Notify, watch};
 
+use super::log::Summary;
 use crate::store::{Keys, decode, encode};
 use crate::{ErrorReport, Result};
+
+/// Enough to reach back to the last checkpoint of a job that works off a backlog.
+const SUMMARIES_MAX: usize = 2048;
 
 /// Whether this is the log of a Kafka input.
 pub(crate) fn is_packed(engine: &Engine, topic: Id) -> bool {
@@ -111,6 +116,8 @@ pub(crate) struct Feed {
     pub awaited: watch::Sender<Option<Time>>,
     /// The run has got further in the log.
     pub has_read: Notify,
+    /// Of the batches that were last read. They save the mover, checkpoints and the status from reading whole batches.
+    pub(super) summaries: Mutex<VecDeque<Summary>>,
 }
 
 #[derive(Clone, Default)]
@@ -135,7 +142,16 @@ impl Feed {
             state: <_>::default(),
             awaited: <_>::default(),
             has_read: Notify::new(),
+            summaries: <_>::default(),
         }
+    }
+
+    pub(super) fn remember(&self, summary: Summary) {
+        let mut summaries = self.summaries.lock();
+        if summaries.len() == SUMMARIES_MAX {
+            summaries.pop_front();
+        }
+        summaries.push_back(summary);
     }
 
     /// Waits until the clock is past this time. Fails if it never will be.

@@ -13,6 +13,7 @@ use fanwise_model::{Error, Id, LogStatus, MessageRef, Time};
 use fanwise_sql::Timestamp;
 
 use super::kafka::{is_packed, load_position};
+use crate::job::Job;
 use crate::store::Keys;
 use crate::time::{before, millis};
 
@@ -37,15 +38,26 @@ pub(crate) async fn read(
     if !is_packed(engine, topic) {
         return engine.read_log(topic, offsets, bytes_max).await;
     }
-    let batches = offsets.start / RECORDS_MAX..offsets.end.div_ceil(RECORDS_MAX);
-    let batches = engine.read_log(topic, batches, bytes_max).await?;
+    let batches = engine
+        .read_log(topic, batches_of(&offsets), bytes_max)
+        .await?;
+    unpack(topic, &batches, offsets)
+}
+
+/// The numbers of the batches that hold these offsets of a packed log.
+pub(super) fn batches_of(offsets: &Range<u64>) -> Range<u64> {
+    offsets.start / RECORDS_MAX..offsets.end.div_ceil(RECORDS_MAX)
+}
+
+/// Those records of the batches that have these offsets.
+pub(super) fn unpack(topic: Id, batches: &[Logged], offsets: Range<u64>) -> Result<Vec<Logged>> {
     let count = batches
         .iter()
         .map(|it| header(it).map_or(0, |it| it.count as usize));
     let mut found = Vec::with_capacity(count.sum());
-    for batch in &batches {
+    for batch in batches {
         let header = header(batch)?;
-        let mut offset = first_offset(batch, &header);
+        let mut offset = first_offset(batch.offset, &header);
         let unpacked = batch::unpack(&batch.message, |record| {
             if offsets.contains(&offset) {
                 found.push(Logged {
@@ -77,52 +89,79 @@ fn header(batch: &Logged) -> Result<Header> {
     batch::header(&batch.message).ok_or_else(unreadable)
 }
 
-fn first_offset(batch: &Logged, header: &Header) -> u64 {
-    (batch.offset + 1) * RECORDS_MAX - header.count
+fn first_offset(number: u64, header: &Header) -> u64 {
+    (number + 1) * RECORDS_MAX - header.count
 }
 
 fn unreadable() -> Error {
     Error::Invalid("a batch of Kafka records in the job's log cannot be understood".into())
 }
 
-/// The batch with this number or, if that was trimmed, the first that is left.
-async fn batch_from(
-    engine: &Engine,
-    topic: Id,
-    mut number: u64,
-) -> Result<Option<(Logged, Header)>> {
-    loop {
-        match engine.read_log(topic, number..number + 1, 0).await {
-            Err(Error::LogTrimmed { first, .. }) => number = first,
-            read => {
-                return read?
-                    .pop()
-                    .map(|it| header(&it).map(|header| (it, header)))
-                    .transpose();
-            }
-        }
+/// What a batch says of itself.
+#[derive(Clone, Copy)]
+pub(super) struct Summary {
+    pub number: u64,
+    era: u64,
+    header: Header,
+}
+
+impl Summary {
+    pub fn of(batch: &Logged) -> Result<Self> {
+        Ok(Self {
+            number: batch.offset,
+            era: batch.era,
+            header: header(batch)?,
+        })
+    }
+
+    fn ends_before(&self, era: u64, arrival: Time) -> bool {
+        (self.era, self.header.last_arrival) < (era, arrival)
     }
 }
 
+/// Of the batch with this number or, if that was trimmed, of the first that is left.
+async fn summary_from(job: &Job, topic: Id, mut number: u64) -> Result<Option<Summary>> {
+    let feed = job.feed(topic);
+    let known = feed.as_ref().and_then(|feed| {
+        let summaries = feed.summaries.lock();
+        summaries.iter().rfind(|it| it.number == number).copied()
+    });
+    if known.is_some() {
+        return Ok(known);
+    }
+    let batch = loop {
+        match job.engine().read_log(topic, number..number + 1, 0).await {
+            Err(Error::LogTrimmed { first, .. }) => number = first,
+            read => break read?.pop(),
+        }
+    };
+    let summary = batch.as_ref().map(Summary::of).transpose()?;
+    if let Some((feed, summary)) = feed.zip(summary) {
+        feed.remember(summary);
+    }
+    Ok(summary)
+}
+
 /// How many records and about how many bytes a packed log has had before an offset. `None` at its end.
-pub(crate) async fn packed_before(
-    engine: &Engine,
-    topic: Id,
-    offset: u64,
-) -> Result<Option<(u64, u64)>> {
-    let found = batch_from(engine, topic, offset / RECORDS_MAX).await?;
-    Ok(found.map(|(batch, header)| {
-        let within = offset.saturating_sub(first_offset(&batch, &header));
+pub(crate) async fn packed_before(job: &Job, topic: Id, offset: u64) -> Result<Option<(u64, u64)>> {
+    let number = match offset {
+        0 => job.engine().log_status(topic).await?.first,
+        _ => offset / RECORDS_MAX,
+    };
+    let found = summary_from(job, topic, number).await?;
+    Ok(found.map(|Summary { number, header, .. }| {
+        let within = offset.saturating_sub(first_offset(number, &header));
         (header.records_before + within, header.bytes_before)
     }))
 }
 
 /// As [`Engine::log_status`].
-pub(crate) async fn status(engine: &Engine, topic: Id) -> crate::Result<LogStatus> {
+pub(crate) async fn status(job: &Job, topic: Id) -> crate::Result<LogStatus> {
+    let engine = job.engine();
     let mut status = engine.log_status(topic).await?;
     if is_packed(engine, topic) {
-        status.complete_since = match batch_from(engine, topic, status.first).await? {
-            Some((_, header)) => header.complete_since,
+        status.complete_since = match summary_from(job, topic, status.first).await? {
+            Some(summary) => summary.header.complete_since,
             None => (load_position(engine, topic).await?.1.last_arrival)
                 .map_or(status.complete_since, |it| it + 1),
         };
@@ -143,37 +182,18 @@ pub(crate) fn reader_position(engine: &Engine, topic: Id, offset: u64) -> u64 {
 
 /// The first offset of an era that rows stamped `from` or later depend on, if the query looks back as far as `read_back`.
 pub(crate) async fn seek(
-    engine: &Engine,
+    job: &Job,
     topic: Id,
     era: u64,
     from: Option<Timestamp>,
     read_back: Duration,
 ) -> crate::Result<u64> {
-    let arrival = from.map_or(0, |it| millis(before(it, read_back)));
-    Ok(match is_packed(engine, topic) {
-        true => seek_packed(engine, topic, era, arrival).await?,
-        false => engine.seek_log(topic, era, arrival).await?,
-    })
-}
-
-async fn seek_packed(engine: &Engine, topic: Id, era: u64, arrival: Time) -> Result<u64> {
-    let LogStatus {
-        first: mut low,
-        end,
-        ..
-    } = engine.log_status(topic).await?;
-    let mut high = end;
-    while low < high {
-        let middle = low.midpoint(high);
-        match batch_from(engine, topic, middle).await? {
-            Some((batch, header)) if (batch.era, header.last_arrival) < (era, arrival) => {
-                low = middle + 1
-            }
-            _ => high = middle,
-        }
+    let (engine, arrival) = (job.engine(), first_arrival(from, read_back));
+    let start = seek_stored(job, topic, era, from, read_back).await?;
+    if !is_packed(engine, topic) {
+        return Ok(start);
     }
-    let start = low * RECORDS_MAX;
-    let records = match read(engine, topic, start..(low + 1).min(end) * RECORDS_MAX, 0).await {
+    let records = match read(engine, topic, start..start + RECORDS_MAX, 0).await {
         Err(Error::LogTrimmed { first, .. }) => return Ok(first * RECORDS_MAX),
         records => records?,
     };
@@ -181,6 +201,45 @@ async fn seek_packed(engine: &Engine, topic: Id, era: u64, arrival: Time) -> Res
         .iter()
         .rfind(|it| (it.era, it.arrived) < (era, arrival));
     Ok(last_before.map_or(start, |it| it.offset + 1))
+}
+
+fn first_arrival(from: Option<Timestamp>, read_back: Duration) -> Time {
+    from.map_or(0, |it| millis(before(it, read_back)))
+}
+
+/// As [`seek`], but in a packed log it gives the start of the batch, which seldom takes a read.
+pub(crate) async fn seek_stored(
+    job: &Job,
+    topic: Id,
+    era: u64,
+    from: Option<Timestamp>,
+    read_back: Duration,
+) -> crate::Result<u64> {
+    let (engine, arrival) = (job.engine(), first_arrival(from, read_back));
+    if !is_packed(engine, topic) {
+        return Ok(engine.seek_log(topic, era, arrival).await?);
+    }
+    let LogStatus {
+        first: mut low,
+        end: mut high,
+        ..
+    } = engine.log_status(topic).await?;
+    if let Some(feed) = job.feed(topic) {
+        for known in feed.summaries.lock().iter() {
+            match known.ends_before(era, arrival) {
+                true => low = low.max(known.number + 1),
+                false => high = high.min(known.number),
+            }
+        }
+    }
+    while low < high {
+        let middle = low.midpoint(high);
+        match summary_from(job, topic, middle).await? {
+            Some(summary) if summary.ends_before(era, arrival) => low = middle + 1,
+            _ => high = middle,
+        }
+    }
+    Ok(low * RECORDS_MAX)
 }
 
 /// A packed log's last records, up to `count` of them. With `last`, they end at that offset.

@@ -12,6 +12,7 @@ use futures_util::future::select_all;
 
 use super::kafka::{Feed, Feeds, load_clock};
 use super::log;
+use super::read_ahead::ReadAhead;
 use crate::Result;
 use crate::store::Cursor;
 
@@ -41,6 +42,8 @@ struct Log {
     read: VecDeque<Logged>,
     /// How many offsets each stored message has.
     scale: u64,
+    /// Only a packed log uses it.
+    ahead: ReadAhead,
     /// For a Kafka input that is still being fed: its feed, and its clock as of `end`.
     kafka: Option<(Arc<Feed>, Time)>,
 }
@@ -60,6 +63,7 @@ impl MergedLogs {
             end: it.next,
             read: VecDeque::new(),
             scale: log::scale(&engine, it.topic),
+            ahead: ReadAhead::default(),
             kafka: feeds.get(&it.topic).map(|feed| (feed.clone(), 0)),
         };
         Self {
@@ -194,7 +198,12 @@ impl MergedLogs {
     pub async fn fill(&mut self) -> Result<()> {
         for log in self.logs.iter_mut().filter(|it| it.needs_read()) {
             let offsets = log.unread..log.end;
-            log.read = match log::read(&self.engine, log.topic, offsets, READ_BYTES).await {
+            let feed = log.kafka.as_ref().map(|(feed, _)| &**feed);
+            let read = match log.scale {
+                1 => self.engine.read_log(log.topic, offsets, READ_BYTES).await,
+                _ => log.ahead.next(&self.engine, log.topic, offsets, feed).await,
+            };
+            log.read = match read {
                 Err(Error::LogTrimmed { offset, first }) => {
                     let what = if log.scale == 1 {
                         "events"
@@ -211,9 +220,6 @@ impl MergedLogs {
                 read => read?.into(),
             };
             log.unread = log.read.back().map_or(log.unread, |it| it.offset + 1);
-            log.kafka
-                .iter()
-                .for_each(|(feed, _)| feed.has_read.notify_one());
             log.read.retain(|it| it.era >= self.era);
         }
         Ok(())

@@ -7,7 +7,7 @@ use serde_json::value::RawValue;
 /// Where each event lies in `body`. `None` if the body is to be taken whole: it is one event, or holds no object.
 #[inline]
 pub(super) fn split(body: &str) -> Option<Vec<Range<usize>>> {
-    match body.starts_with('{') && !body.trim_end().contains('\n') {
+    match body.starts_with('{') && memchr::memchr(b'\n', body.trim_end().as_bytes()).is_none() {
         true => None,
         false => split_slowly(body),
     }

@@ -79,6 +79,8 @@ pub(crate) struct Delivery<O> {
     progress: Progress,
     /// The destination is new to the run. If it has no count yet, it is given `progress`.
     pub is_new: bool,
+    /// The same goes for this count, at which an earlier edit left the destination.
+    pub left_at: Option<u64>,
     held: Option<Held>,
     /// The size of the next batch. Shrinking it finds a bad row, and gets past throttling.
     limit: usize,
@@ -103,6 +105,7 @@ impl<O: Owner> Delivery<O> {
             drops_unfit_rows,
             progress,
             is_new: false,
+            left_at: None,
             held: None,
             limit: BATCH_ROWS_MAX,
             is_open: false,
@@ -147,8 +150,12 @@ impl<O: Owner> Delivery<O> {
 
     async fn read_progress(&mut self) -> Result<Option<Progress>, outputs::Error> {
         match self.output.progress().await? {
-            // One that has some of this run's rows is the same database, set back, under another address.
-            Some(stored) if self.is_new && stored.rows == 0 && self.progress.rows > 0 => {
+            // One with any other count is the same database, set back, under another address.
+            Some(stored)
+                if self.is_new
+                    && (stored.rows == 0 || Some(stored.rows) == self.left_at)
+                    && stored.rows < self.progress.rows =>
+            {
                 self.output.skip(stored, self.progress).await?;
                 Ok(Some(self.progress))
             }

@@ -89,7 +89,7 @@ impl Writer {
             drops_unfit_rows,
             state.progress(),
         );
-        delivery.is_new = is_new;
+        (delivery.is_new, delivery.left_at) = (is_new, state.left_at(output.value.fingerprint));
         Self {
             job: job.clone(),
             name,

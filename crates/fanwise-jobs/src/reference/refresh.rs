@@ -266,7 +266,7 @@ impl Refresher {
                 true => Some((0, load_position(engine, topic).await?.1.clock)),
                 false => None,
             };
-            let status = log::status(engine, topic).await?;
+            let status = log::status(&self.job, topic).await?;
             let first = log::read(engine, topic, status.first..status.end, 0).await;
             if let Err(fanwise_model::Error::LogTrimmed { .. }) = first {
                 return Ok(());

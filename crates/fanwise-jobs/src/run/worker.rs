@@ -20,7 +20,7 @@ use super::released::Amount;
 use super::schedule::Schedule;
 use super::{Batch, Failure, Run, Snapshot};
 use crate::definition::{Definition, Named};
-use crate::input::{log, seek};
+use crate::input::{log, seek_stored};
 use crate::job::{Confirmed, Job};
 use crate::output::{BATCHES_WAITING, DeadLetters, RowMemory, Rows, Writer};
 use crate::store::Checkpoint;
@@ -62,11 +62,15 @@ impl Worker {
     pub async fn drive(
         job: &Arc<Job>,
         definition: Arc<Definition>,
-        checkpoint: Checkpoint,
+        mut checkpoint: Checkpoint,
         pending_edit: Option<PendingEdit>,
         stop: &CancellationToken,
     ) -> Result<(), Failure> {
         let (engine, settings) = (job.engine(), job.revision()?.definition);
+        for output in &definition.outputs {
+            let state = checkpoint.outputs.entry(output.key()).or_default();
+            state.leave_for(settings.output_like(output).value.fingerprint);
+        }
         let writers: Vec<_> = definition
             .outputs
             .iter()
@@ -417,7 +421,8 @@ impl Worker {
             .max(self.pending_edit.map(|it| it.read_back).unwrap_or_default());
         let (engine, mut keep_from) = (self.job.engine(), Vec::new());
         for cursor in &checkpoint.cursors {
-            let offset = seek(engine, cursor.topic, checkpoint.era, from, read_back).await?;
+            let offset =
+                seek_stored(&self.job, cursor.topic, checkpoint.era, from, read_back).await?;
             let offset = offset.max(cursor.origin).min(cursor.next);
             keep_from.push(log::reader_position(engine, cursor.topic, offset));
         }

@@ -5,7 +5,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use fanwise_engine::account::Holder;
-use fanwise_kafka::{Failure, Position, Reader, Settings, Start};
+use fanwise_kafka::{Failure, KnownBrokers, Position, Reader, Settings, Start};
 use fanwise_model::Error::{Conflict, NoSuchTopic, Stopped};
 use fanwise_model::Id;
 use tokio::time::{sleep, timeout};
@@ -21,8 +21,6 @@ use crate::{Error, Result};
 /// A reader takes a sixth of the memory that its job may have, within these bounds.
 const MEMORY_BYTES_MIN: u64 = 2 << 20;
 const MEMORY_BYTES_MAX: u64 = 64 << 20;
-/// What the client keeps open for a few brokers: a socket and a pipe for each.
-const OPEN_FILES: u64 = 12;
 const COMMIT_BYTES: u64 = 2 << 20;
 /// How far the log may be ahead of the job. The rest of a backlog waits in Kafka.
 const AHEAD_BYTES: u64 = 32 << 20;
@@ -51,6 +49,7 @@ impl Shared {
                     job: job.clone(),
                     feed: feed.clone(),
                     topic,
+                    known_brokers: KnownBrokers::default(),
                 };
                 tasks
                     .movers
@@ -88,6 +87,7 @@ struct Mover {
     job: Arc<Job>,
     feed: Arc<Feed>,
     topic: Id,
+    known_brokers: KnownBrokers,
 }
 
 /// Why a mover must start again from its stored position, if at all.
@@ -121,7 +121,7 @@ impl Mover {
             match interruption {
                 Interruption::Server(Error::Engine(Stopped | NoSuchTopic)) => return,
                 Interruption::Server(Error::Engine(Conflict))
-                | Interruption::Kafka(Failure::Repartitioned) => {}
+                | Interruption::Kafka(Failure::Changed(_)) => {}
                 Interruption::Server(error) => self.report(&error.to_string()),
                 Interruption::Kafka(Failure::Unavailable(cause)) => self.report(&cause),
                 Interruption::Kafka(Failure::Lost(cause)) => {
@@ -163,19 +163,14 @@ impl Mover {
         let memory_bytes =
             (account.jobs.share_alone() / 6).clamp(MEMORY_BYTES_MIN, MEMORY_BYTES_MAX);
         let refused = |it| Error::Engine(fanwise_model::Error::from(it));
-        let _memory = account
-            .jobs
-            .try_reserve(&holder, memory_bytes)
-            .map_err(refused)?;
-        let _files = account
-            .job_files
-            .try_reserve(&Holder::Unnamed, OPEN_FILES)
-            .map_err(refused)?;
+        let memory = (account.jobs.try_reserve(&holder, memory_bytes)).map_err(refused)?;
         let settings = Settings {
             source: feed.source.clone(),
             access: self.job.context.access.clone(),
             created: created.ok_or(Error::Engine(NoSuchTopic))?,
-            memory_bytes,
+            known_brokers: self.known_brokers.clone(),
+            memory,
+            files: account.job_files.charge(&Holder::Unnamed, 0),
             commit_bytes: COMMIT_BYTES
                 .min(self.ahead_bytes() / 8)
                 .min(memory_bytes / 16),
@@ -236,7 +231,7 @@ impl Mover {
             .find(|it| it.topic == self.topic)
             .map_or(0, |it| it.next);
         let bytes_before = async |offset| {
-            let found = packed_before(self.job.engine(), self.topic, offset).await?;
+            let found = packed_before(&self.job, self.topic, offset).await?;
             Ok::<_, Error>(found.map_or(stored.bytes, |(_, bytes)| bytes))
         };
         let read = bytes_before(self.job.next_in(self.topic).unwrap_or(0)).await?;

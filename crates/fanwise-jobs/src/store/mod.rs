@@ -191,9 +191,27 @@ pub(crate) struct OutputState {
     /// Whether that destination's table has existed during this run.
     #[serde(default)]
     pub has_table: bool,
+    /// The fingerprints of the last destinations that edits have left, each with the count that it had then.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub left: Vec<(u64, u64)>,
 }
 
 impl OutputState {
+    /// Remembers the present destination's count, if the output is about to go to another.
+    pub fn leave_for(&mut self, destination: u64) {
+        const LEFT_MAX: usize = 16;
+        if let Some(old) = self.destination.filter(|it| *it != destination) {
+            self.left.retain(|(it, _)| *it != old);
+            self.left.insert(0, (old, self.sequence.rows));
+            self.left.truncate(LEFT_MAX);
+        }
+    }
+
+    /// The count at which the output last left this destination.
+    pub fn left_at(&self, destination: u64) -> Option<u64> {
+        Some(self.left.iter().find(|(it, _)| *it == destination)?.1)
+    }
+
     pub fn progress(&self) -> Progress {
         Progress {
             rows: self.sequence.rows,

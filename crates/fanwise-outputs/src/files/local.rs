@@ -11,6 +11,7 @@ use bytes::Bytes;
 
 use super::store::{Store, Version, progress_has_changed};
 use crate::Error;
+use crate::access::check_links;
 
 pub(super) struct LocalStore {
     /// The server's outputs folder, which only its owner may read.
@@ -27,6 +28,7 @@ impl LocalStore {
     ) -> Result<T, Error> {
         let (outputs, path) = (self.outputs.clone(), self.folder.join(name));
         let working = tokio::task::spawn_blocking(move || {
+            check_links(&outputs, &path).map_err(io::Error::other)?;
             let made = DirBuilder::new()
                 .recursive(true)
                 .mode(0o700)
@@ -148,7 +150,9 @@ fn unless_missing<T>(outcome: io::Result<T>) -> io::Result<Option<T>> {
 }
 
 fn write(path: &Path, content: &[u8]) -> io::Result<()> {
-    let mut file = File::create(path)?;
+    // A new file cannot be a link to another.
+    unless_missing(fs::remove_file(path))?;
+    let mut file = File::create_new(path)?;
     file.write_all(content).and_then(|()| file.sync_all())
 }
 
