@@ -61,6 +61,7 @@ ADMIN_ROUTES = [
     ("POST", "/admin/config/check", "Reload"),
     ("GET", "/admin/encryption", "Describe"),
     ("GET", "/admin/overview", "Describe"),
+    ("POST", "/admin/list", "Describe"),
     ("GET", "/admin/topics/orders", "Describe"),
     ("POST", "/admin/topics/orders/match", "Describe"),
     ("GET", "/admin/topics/orders/tail", "ReadMessages"),
@@ -181,7 +182,7 @@ def test_admin_api(keyed, method, path, action):
     name = f"fanwise-{action}"
     assert [status(), status("stranger"), status("admin", secret_of("other"))] == [401] * 3
     assert [status(f"all-but-{name}"), status("guest")] == [403] * 2
-    is_listing = method == "GET" and path in {"/admin/overview", "/admin/jobs"}
+    is_listing = path in {"/admin/overview", "/admin/list"} or (method, path) == ("GET", "/admin/jobs")
     assert status(f"elsewhere-{name}") == (200 if is_listing else 403)
     assert status(f"only-{name}") not in {401, 403}
 

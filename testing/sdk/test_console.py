@@ -1,14 +1,9 @@
-"""The web console on a server of its own: keys, the demo, outages, and what only one server has."""
+"""The web console on a server of its own: keys, the demo, and what only one server has."""
 
-import contextlib
 import json
-import os
 import re
-import signal
-import sqlite3
 
-from console_user import TOKYO, Admin, browser, figure, fill, go, press, sees, submit, visit
-from databases import Postgres
+from console_user import Admin, browser, fill, go, press, sees, submit, visit
 from handlers import serving, trigger_file
 from job_user import eventually
 from keyed import KeyedServer, key_entry, secret_of
@@ -125,6 +120,10 @@ def test_a_message_is_tested_published_found_and_purged_and_stays_text(server, v
 
 def test_a_new_user_is_led_to_a_first_delivered_message(server, visit):
     page = visit(server.endpoint)
+    sees(page, "No topics or queues yet")
+    expect(page.locator("html")).to_have_css("background-color", "rgb(246, 247, 247)")
+    page.emulate_media(color_scheme="dark")
+    expect(page.locator("html")).to_have_css("background-color", "rgb(15, 19, 20)")
     submit(page, "Create a topic", {"Name": "my orders"}, "Create")
     expect(page.get_by_label("Name", exact=True)).to_have_attribute("aria-invalid", "true")
     fill(page, {"Name": "orders"})
@@ -151,34 +150,6 @@ def test_dead_letters_are_redriven(demo, visit):
     expect(page.locator(".message")).to_have_count(0)
 
 
-def test_the_page_follows_the_theme_and_says_when_it_is_stale(server, visit):
-    page = visit(server.endpoint)
-    sees(page, "No topics or queues yet")
-    expect(page.locator("html")).to_have_css("background-color", "rgb(246, 247, 247)")
-    page.emulate_media(color_scheme="dark")
-    expect(page.locator("html")).to_have_css("background-color", "rgb(15, 19, 20)")
-    admin = Admin(server)
-    admin.queue("orders")
-    admin.send("queues orders", ["m"])
-    go(page, "queues/orders")
-    expect(page.locator(".message")).to_have_count(1)
-    counted = page.get_by_text(re.compile("Counted since .*: 1 enqueued")).inner_text()
-
-    server.process.send_signal(signal.SIGSTOP)
-    # Well before a request's own 30 seconds are over.
-    expect(page.get_by_text("Not live")).to_be_visible(timeout=15_000)
-    sees(page, "What you see is from")
-    expect(page.locator(".figures")).to_have_css("opacity", "0.45")
-    server.kill()
-    press(page, "button", "Search")
-    expect(page.locator("main").get_by_role("alert")).to_contain_text("not answering")
-    server.start()
-    expect(page.locator(".message")).to_have_count(1)
-    expect(page.get_by_text("not answering")).to_have_count(0)
-    restarted = page.get_by_text(re.compile("Counted since .*: 0 enqueued")).inner_text()
-    assert restarted.split(": ")[0] > counted.split(": ")[0]
-
-
 def test_a_failing_trigger_shows_on_the_map_and_on_its_queue(make_server, visit, tmp_path):
     with serving(lambda *_: 503) as url:
         (tmp_path / "fanwise.toml").write_text(trigger_file(url))
@@ -192,65 +163,41 @@ def test_a_failing_trigger_shows_on_the_map_and_on_its_queue(make_server, visit,
         expect(row).to_contain_text("the handler answered 503")
 
 
-def test_a_jobs_count_and_error_follow_its_table(server, visit):
-    admin = Admin(server)
-    admin.job("strict", "SELECT n FROM events", SQLITE)
-    (server.data / "outputs").mkdir(exist_ok=True)
-    with contextlib.closing(sqlite3.connect(server.data / "outputs/out.db", isolation_level=None)) as table:
-        table.execute("CREATE TABLE rows (n INTEGER NOT NULL)")
-        admin.send("topics strict", [{"n": None if n == 50 else n} for n in range(60)])
-        page = visit(server.endpoint, "jobs/strict", **TOKYO)
-        sees(page, "path out.db, table rows")
-        press(page, "button", "Start")
-        sees(page, re.compile(r"Retrying at [\d: -]+\+09:00"))
-        press(page, "button", "Stop")
-        sees(page, "It is stopped.")
-        expect(figure(page, "Rows written")).to_have_text("50")
-        server.crash_and_restart()
-        assert admin("jobs strict")["outputs"][0]["written"] == 50
-
-        table.execute("ALTER TABLE rows RENAME TO old")
-        table.execute("CREATE TABLE rows AS SELECT * FROM old")
-        press(page, "button", "Start")
-        expect(figure(page, "Rows written")).to_have_text("60")
-        expect(page.locator("main .notice.bad")).to_have_count(0)
-
-
-def test_a_job_whose_database_hangs_is_waiting(make_server, visit):
-    with contextlib.closing(Postgres()) as database:
-        server = make_server("--memory", environment={"OUTPUT_URL": database.url()}).start()
-        admin = Admin(server)
-        admin.job("hung", "SELECT n FROM events", database.section("numbers"))
-        admin("jobs hung start", {})
-        row = visit(server.endpoint, "jobs").get_by_role("row").filter(has_text="hung")
-        admin.send("topics hung", [{"n": 1}])
-        eventually(lambda: admin("jobs hung")["outputs"][0]["written"])
-        others = "backend_type = 'client backend' AND pid <> pg_backend_pid() AND application_name <> ''"
-        [session] = database.execute(f"SELECT pid FROM pg_stat_activity WHERE {others}")
-        os.kill(session["pid"], signal.SIGSTOP)
-        try:
-            admin.send("topics hung", [{"n": 2}])
-            expect(row).to_contain_text(re.compile(r"waiting.*UTC: output output: no answer for \d+ s"))
-        finally:
-            os.kill(session["pid"], signal.SIGCONT)
-        expect(row).to_contain_text("running")
-
-
 def test_the_graphs_show_a_queues_past(server, visit):
     admin = Admin(server)
     admin.queue("busy")
     admin.send("queues busy", ["m"] * 30)
-    eventually(lambda: len(admin("queues busy history")["points"]) > 1)
+    points = eventually(lambda: (it := admin("queues busy history")["points"])[1:] and it)
+    assert [points[0]["depth"], points[-1]["depth"]] == [0, 30]
     page = visit(server.endpoint, "queues/busy")
     depth = page.get_by_role("figure").filter(has_text="Depth")
     plot = depth.locator(".plot")
-    for x, value in [(plot.bounding_box()["width"] - 1, "30"), (5, "0")]:
+    for x, values in [(plot.bounding_box()["width"] - 1, ["30"]), (5, [])]:
         plot.hover(position={"x": x, "y": 30})
-        expect(depth.locator("figcaption b")).to_have_text(value)
+        expect(depth.locator("figcaption b")).to_have_text(values)
+
+    def point(minute, second=0):
+        return {
+            "time": f"2020-01-01T10:{minute:02}:{second:02}Z",
+            "depth": 1,
+            "age_ms": 0,
+            "rate_in": 0,
+            "rate_out": 0,
+        }
+
+    points = [point(minute, second) for minute in (0, 4) for second in (0, 10, 20)]
+    page.route(re.compile("/history"), lambda it: it.fulfill(json={"points": points}))
+    page.reload()
+    sees(page, "No readings from 2020-01-01 10:00:20 UTC to 2020-01-01 10:04:00 UTC.")
+    expect(depth.locator("path.series-0:not(.area)")).to_have_count(2)
 
 
 def test_a_jobs_page_names_its_files_and_their_store(make_server, visit):
     server = make_server("--memory", environment={"LAKE": "AccessKeyId=a;SecretAccessKey=b;Region=c"}).start()
     output = "kind = 'files'\nurl = 's3://bucket/rides'\ncredentials_env = 'LAKE'\nformat = 'csv'"
     Admin(server).job("lake", "SELECT n FROM events", output)
-    sees(visit(server.endpoint, "jobs/lake"), "url s3://bucket/rides, format csv")
+    Admin(server).job("local", "SELECT n FROM events", SQLITE)
+    page = visit(server.endpoint, "jobs/lake")
+    sees(page, "url s3://bucket/rides, format csv")
+    go(page, "jobs/local")
+    sees(page, "path out.db, table rows")

@@ -41,7 +41,11 @@ def test_listings_hold_the_teams_part_and_no_word_of_the_rest(keyed, fanwise, ke
     assert counts == {"topics": 1, "queues": 2, "subscriptions": 1, "triggers": 1, "jobs": 1}
     variables = {"FANWISE_ACCESS_KEY_ID": key, "FANWISE_SECRET_ACCESS_KEY": secret_of(key)}
     variables |= {"FANWISE_ENDPOINT": keyed.endpoint, "SSL_CERT_FILE": keyed.certificate}
-    for listing in overview, jobs, fanwise("ls", env=os.environ | variables).stdout:
+    page = keyed.fetch("/admin/list", "POST", key, body={"list": "map", "with": ["pay-orders", "pay-copy"]})[
+        1
+    ]
+    assert (json.loads(page)["totals"]["queues"], json.loads(page)["partial"]) == (2, True)
+    for listing in overview, jobs, page, fanwise("ls", env=os.environ | variables).stdout:
         assert "shop-copy" in listing and "pay-" not in listing
 
 

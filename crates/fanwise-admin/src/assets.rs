@@ -34,6 +34,7 @@ const FILES: &[(&str, &str)] = files![
     "parts.js",
     "session.js",
     "tables.js",
+    "actions/choices.js",
     "actions/jobs.js",
     "actions/messages.js",
     "actions/queues.js",

@@ -7,6 +7,7 @@ mod assets;
 mod backup;
 mod control;
 mod history;
+mod listing;
 mod metrics;
 mod monitor;
 mod needs;

@@ -3,7 +3,7 @@
 use bytes::Bytes;
 use fanwise_access::{Identity, Key, Reason, Refusal, Resource};
 use fanwise_oci::Oci;
-use http::{Method, Request};
+use http::Request;
 
 use crate::Admin;
 
@@ -18,10 +18,14 @@ const REACHING_EVERYTHING: [&str; 4] = [
 pub(crate) const DESCRIBE: &str = "fanwise:Describe";
 
 /// A key that may describe anything may get these, and finds only its own part in them.
-const LISTINGS: [&str; 2] = ["/admin/overview", "/admin/jobs"];
+const LISTINGS: [(&str, &str); 3] = [
+    ("GET", "/admin/overview"),
+    ("POST", "/admin/list"),
+    ("GET", "/admin/jobs"),
+];
 
 pub(crate) fn is_listing(request: &Request<Bytes>) -> bool {
-    request.method() == Method::GET && LISTINGS.contains(&request.uri().path())
+    LISTINGS.contains(&(request.method().as_str(), request.uri().path()))
 }
 
 /// Something that the caller's key must allow.

@@ -3,14 +3,14 @@
 use bytes::Bytes;
 use fanwise_access::Identity;
 use fanwise_jobs::Status;
-use http::{Request, Response, StatusCode};
+use http::{Method, Request, Response, StatusCode, Uri};
 use serde::Deserialize;
 use serde_json::Value;
 
-use crate::api::Refusal;
+use crate::api::{List, Overview, Refusal};
 use crate::permissions::{DESCRIBE, is_listing};
-use crate::reply::json;
-use crate::{Admin, Permission};
+use crate::reply::{Result, json};
+use crate::{Admin, Permission, listing, routes};
 
 const READ: &str = "fanwise:ReadMessages";
 
@@ -28,38 +28,59 @@ pub struct Redaction {
     identity: Identity,
     /// Whether the answer is a listing of which the caller may see only a part.
     is_partial: bool,
+    /// The page to make of that part.
+    list: Option<List>,
 }
 
 impl Admin {
     /// `None` if the caller may see all that the answer can hold.
-    pub fn needs_redaction(request: &Request<Bytes>) -> Option<Redaction> {
+    ///
+    /// A page and its totals must be made of only what the caller may see, so a request for one may become one for the overview.
+    pub fn needs_redaction(request: &mut Request<Bytes>) -> Option<Redaction> {
         let (identity, path) = (Identity::of(request), request.uri().path());
-        let has_jobs = path == "/admin/overview" || path.starts_with("/admin/jobs");
+        let has_jobs =
+            is_listing(request) || path == "/admin/overview" || path.starts_with("/admin/jobs");
         let lacks = |action| identity.require_everywhere(action).is_err();
         let is_partial = is_listing(request) && lacks(DESCRIBE);
-        (is_partial || (has_jobs && lacks(READ))).then(|| Redaction {
+        let is_page = is_partial && path == "/admin/list";
+        let redaction = (is_partial || (has_jobs && lacks(READ))).then(|| Redaction {
             identity: identity.clone(),
             is_partial,
-        })
+            list: is_page.then(|| routes::body(request).ok()).flatten(),
+        })?;
+        if redaction.list.is_some() {
+            *request.method_mut() = Method::GET;
+            *request.uri_mut() = Uri::from_static("/admin/overview");
+        }
+        Some(redaction)
     }
 
     /// Works on the finished answer, since in a cluster that comes from the leader, which does not know the caller.
     pub fn redact(&self, redaction: &Redaction, answer: Response<Bytes>) -> Response<Bytes> {
-        let identity = &redaction.identity;
-        if !answer.status().is_success() {
-            return answer;
+        match answer.status().is_success() {
+            true => (self.redact_body(redaction, answer.body())).map_or_else(Into::into, json),
+            false => answer,
         }
-        let redacted = serde_json::from_slice(answer.body()).and_then(|mut body| {
-            if redaction.is_partial {
-                self.keep_visible(identity, &mut body);
+    }
+
+    fn redact_body(&self, redaction: &Redaction, body: &[u8]) -> Result<Value> {
+        let identity = &redaction.identity;
+        let fault = |error| Refusal::new(StatusCode::INTERNAL_SERVER_ERROR, error);
+        let mut body = serde_json::from_slice(body).map_err(fault)?;
+        if redaction.is_partial {
+            self.keep_visible(identity, &mut body);
+            if let Some(request) = &redaction.list {
+                let visible = Overview::deserialize(&body).map_err(fault)?;
+                body = serde_json::to_value(listing::list(visible, request)?).map_err(fault)?;
             }
-            if identity.require_everywhere(READ).is_err() {
-                self.redact_statuses(identity, &mut body)?;
+            if let Value::Object(fields) = &mut body {
+                fields.insert("partial".into(), true.into());
             }
-            Ok(json(body))
-        });
-        redacted
-            .unwrap_or_else(|error| Refusal::new(StatusCode::INTERNAL_SERVER_ERROR, error).into())
+        }
+        if identity.require_everywhere(READ).is_err() {
+            self.redact_statuses(identity, &mut body).map_err(fault)?;
+        }
+        Ok(body)
     }
 
     fn keep_visible(&self, identity: &Identity, body: &mut Value) {
@@ -68,9 +89,6 @@ impl Admin {
                 let is_visible = |id: &str| self.may_describe(identity, &format!("{prefix}{id}"));
                 items.retain(|it| it[field].as_str().is_some_and(is_visible));
             }
-        }
-        if let Value::Object(fields) = body {
-            fields.insert("partial".into(), true.into());
         }
     }
 
@@ -85,7 +103,12 @@ impl Admin {
             let mut status = Status::deserialize(&*body)?;
             if !self.may_read_inputs(identity, &status) {
                 status.hide_messages();
-                *body = serde_json::to_value(status)?;
+                // An overview has further fields beside a status's own.
+                if let (Value::Object(all), Value::Object(own)) =
+                    (body, serde_json::to_value(status)?)
+                {
+                    all.extend(own);
+                }
             }
         }
         Ok(())

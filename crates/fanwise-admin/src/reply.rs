@@ -23,7 +23,10 @@ impl From<Error> for Refusal {
             }
             _ => StatusCode::CONFLICT,
         };
-        Self::new(status, error)
+        Self {
+            in_doubt: matches!(error, Error::Unavailable | Error::Stopped),
+            ..Self::new(status, error)
+        }
     }
 }
 

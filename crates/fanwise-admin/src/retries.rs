@@ -1,72 +1,110 @@
 //! Makes a request with a `request_id` safe to send again: a repeat gets the first one's answer, and does nothing.
+//!
+//! A note in the catalog stands for the request, so this holds across a restart or a new leader. It is stored empty before
+//! the work, and gets the answer after it. An empty one therefore means that nobody knows whether the work was done.
 
-use std::collections::{HashMap, VecDeque};
-use std::hash::{BuildHasher, RandomState};
-use std::sync::Arc;
+use std::collections::HashMap;
+use std::sync::{Arc, Weak};
 
 use bytes::Bytes;
-use fanwise_model::{DEDUP_WINDOW, Error, Time};
-use http::{Request, Response};
+use fanwise_engine::Edit;
+use fanwise_model::{Change, Error, Millis, Note};
+use http::{Request, Response, StatusCode};
 use parking_lot::Mutex;
-use tokio::sync::OnceCell;
 
 use crate::Admin;
-use crate::reply::Result;
+use crate::api::Refusal;
+use crate::reply::{Result, reply};
 
 pub const PARAMETER: &str = "request_id=";
+const PREFIX: &str = "admin/request/";
 const KEPT_MAX: usize = 1000;
-/// Only what shows messages or a job's files has a longer answer, and that is harmless to repeat.
+const KEPT_FOR: Millis = 3_600_000;
+/// Only what shows messages, a long policy or a job's files has a longer answer, and that is harmless to repeat.
 const ANSWER_BYTES_MAX: usize = 16 << 10;
 
-type Answer = Arc<OnceCell<Response<Bytes>>>;
+const IN_DOUBT: &str = "the server was interrupted while it did this, and cannot tell whether it took effect; look before you send it as a new request";
 
+/// A lock for each request that is being worked on, so that its repeat waits for the answer.
 #[derive(Default)]
-pub struct Retries {
-    hasher: RandomState,
-    kept: Mutex<Kept>,
-}
+pub struct Retries(Mutex<HashMap<String, Weak<tokio::sync::Mutex<()>>>>);
 
-/// By a hash of the whole request.
-#[derive(Default)]
-struct Kept {
-    answers: HashMap<u64, Answer>,
-    oldest_first: VecDeque<(Time, u64)>,
-}
-
-impl Kept {
-    fn find(&mut self, now: Time, hash: u64) -> Answer {
-        while let Some(&(time, old)) = self.oldest_first.front()
-            && (time + DEDUP_WINDOW < now || self.oldest_first.len() >= KEPT_MAX)
-        {
-            self.oldest_first.pop_front();
-            self.answers.remove(&old);
-        }
-        let answer = self.answers.entry(hash).or_insert_with(|| {
-            self.oldest_first.push_back((now, hash));
-            Answer::default()
-        });
-        answer.clone()
+impl Retries {
+    fn lock_for(&self, key: &str) -> Arc<tokio::sync::Mutex<()>> {
+        let mut locks = self.0.lock();
+        locks.retain(|_, it| it.strong_count() > 0);
+        let lock = locks.get(key).and_then(Weak::upgrade).unwrap_or_default();
+        locks.insert(key.into(), Arc::downgrade(&lock));
+        lock
     }
 }
 
 impl Admin {
-    /// A refusal is not kept, so its repeat is tried afresh.
     pub(crate) async fn route_once(&self, request: Request<Bytes>) -> Result<Response<Bytes>> {
         let mut parameters = request.uri().query().unwrap_or_default().split('&');
         if request.method().is_safe() || !parameters.any(|it| it.starts_with(PARAMETER)) {
             return self.route(&request).await;
         }
-        let Retries { hasher, kept } = &*self.retries;
-        let hash = hasher.hash_one((request.method(), request.uri(), request.body()));
-        let (cell, admin) = (kept.lock().find(self.engine.now(), hash), self.clone());
+        let admin = self.clone();
         // On a task of its own, since the answer is most needed when the caller has lost its connection.
-        let work = tokio::spawn(async move {
-            let answer = cell.get_or_try_init(|| admin.route(&request)).await?;
-            if answer.body().len() > ANSWER_BYTES_MAX {
-                admin.retries.kept.lock().answers.remove(&hash);
-            }
-            Ok(answer.clone())
-        });
+        let work = tokio::spawn(async move { admin.route_noted(&request).await });
         work.await.unwrap_or(Err(Error::Stopped.into()))
     }
+
+    /// A refusal is not kept, so its repeat is tried afresh.
+    async fn route_noted(&self, request: &Request<Bytes>) -> Result<Response<Bytes>> {
+        let head = format!("{} {}\n", request.method(), request.uri());
+        let whole = [head.as_bytes(), request.body()].concat();
+        let hash = u128::from_be_bytes(self.engine.identity().tag("admin request", &whole));
+        let key = format!("{PREFIX}{hash:032x}");
+        let _working = self.retries.lock_for(&key).lock_owned().await;
+        match self.engine.edit(|edit| begin(edit, &key)).await? {
+            Some(answer) if answer.is_empty() => {
+                return Err(Refusal {
+                    in_doubt: true,
+                    ..Refusal::conflict(IN_DOUBT)
+                });
+            }
+            Some(answer) => return Ok(reply(StatusCode::OK, "application/json", answer)),
+            None => {}
+        }
+        let outcome = self.route(request).await;
+        let answer = match &outcome {
+            Err(refusal) if refusal.in_doubt => return outcome,
+            Ok(it) if it.body().len() <= ANSWER_BYTES_MAX => str::from_utf8(it.body()).ok(),
+            _ => None,
+        };
+        let end = |edit: &mut Edit| {
+            let kept = answer.map(|it| note(edit, &key, it));
+            edit.push(kept.unwrap_or_else(|| Change::DeleteNote(key.clone())));
+            Ok::<_, Error>(())
+        };
+        // If this fails the note stays empty, which is safe.
+        self.engine.edit(end).await.ok();
+        outcome
+    }
+}
+
+/// Gives what an earlier try left, or else notes that this one has begun.
+fn begin(edit: &mut Edit, key: &str) -> Result<Option<String>, Error> {
+    let (catalog, now) = (edit.catalog(), Some(edit.now()));
+    if let Some(earlier) = catalog.note(key).filter(|it| it.expires > now) {
+        return Ok(Some(earlier.value.clone()));
+    }
+    let kept = || catalog.notes(PREFIX, None).filter(|it| it.expires > now);
+    if kept().count() >= KEPT_MAX
+        && let Some(oldest) = kept().min_by_key(|it| it.expires)
+    {
+        edit.push(Change::DeleteNote(oldest.key.clone()));
+    }
+    edit.push(note(edit, key, ""));
+    Ok(None)
+}
+
+fn note(edit: &Edit, key: &str, answer: &str) -> Change {
+    Change::PutNote(Note {
+        key: key.into(),
+        value: answer.into(),
+        expires: Some(edit.now() + KEPT_FOR),
+    })
 }

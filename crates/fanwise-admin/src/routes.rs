@@ -12,7 +12,7 @@ use crate::api::{Empty, JobList, JobName, JobQuery, Refusal, StartJob};
 use crate::history::Subject;
 use crate::operations::Destination;
 use crate::reply::{Result, json};
-use crate::{Admin, Permission, retries};
+use crate::{Admin, Permission, listing, retries};
 
 /// Defines the list of routes, and the function that answers one of them.
 ///
@@ -42,6 +42,7 @@ routes! { admin, name, request:
     "POST" "/admin/reload" "fanwise:Reload" => json(admin.reload(body(request)?).await?);
     "POST" "/admin/config/check" "fanwise:Reload" => json(admin.check_config(body(request)?).await?);
     "GET" "/admin/overview" "fanwise:Describe" => json(admin.overview().await?);
+    "POST" "/admin/list" "fanwise:Describe" => json(listing::list(admin.overview().await?, &body(request)?)?);
 
     "POST" "/admin/topics" "fanwise:CreateResource" => json(admin.create_topic(body(request)?).await?);
     "GET" "/admin/topics/{topic}/settings" "fanwise:Describe" =>

@@ -5,9 +5,9 @@ import { key } from "./session.js";
 const TIMEOUT_MS = 30_000;
 
 export class Refusal extends Error {
-  constructor(status, { message, line, file }) {
+  constructor(status, { message, line, file, in_doubt: isInDoubt }) {
     super(message);
-    Object.assign(this, { status, line, file });
+    Object.assign(this, { status, line, file, isInDoubt });
   }
 }
 
@@ -50,19 +50,26 @@ export const get = (steps, query) => call("GET", steps, { query });
 /** For a POST that changes nothing. */
 export const post = (steps, body) => call("POST", steps, { body });
 
-/** The last change that may or may not have happened. */
-let inDoubt = null;
+/** The last change whose answer was lost. */
+let unanswered = null;
 
-/** Makes a change. If its answer is lost and it is asked for again, the server does it only once. */
+/** From now on, the same change is a new one. */
+export const forgetUnanswered = () => (unanswered = null);
+
+/**
+ * Makes a change. If its answer is lost and it is asked for again, the server does it only once: the error then has
+ * `isRepeatable`. An error with only `isInDoubt` means that not even the server knows, and a repeat needs a new id.
+ */
 export async function change(method, steps, body = {}, query = {}) {
   const request = JSON.stringify([method, steps, body, query]);
-  const id = inDoubt?.request === request ? inDoubt.id : randomId();
-  inDoubt = null;
+  const id = unanswered?.request === request ? unanswered.id : randomId();
+  forgetUnanswered();
   try {
     return await call(method, steps, { body, query: { request_id: id, ...query } });
   } catch (error) {
-    error.isInDoubt = error.status === 0 || error.status >= 500;
-    if (error.isInDoubt) inDoubt = { request, id };
+    error.isRepeatable = error.status === 0 || error.status >= 500;
+    error.isInDoubt ||= error.isRepeatable;
+    if (error.isRepeatable) unanswered = { request, id };
     throw error;
   }
 }

@@ -2,9 +2,10 @@
 
 import { askToCreateQueue } from "./actions/queues.js";
 import { askToCreateTopic } from "./actions/topics.js";
+import { forgetUnanswered } from "./api.js";
 import { keepLive } from "./connection.js";
 import { h, update } from "./dom.js";
-import { find, overview, refresh } from "./overview.js";
+import { catchUp, follow, lookAt, named, overview, refresh } from "./overview.js";
 import { blockedPage } from "./pages/blocked.js";
 import { jobFilePage } from "./pages/job-file.js";
 import { jobPage, jobsPage } from "./pages/jobs.js";
@@ -15,39 +16,47 @@ import { topicPage, topicsPage } from "./pages/topics.js";
 import { attempt, button, empty, failure, field, href } from "./parts.js";
 import { claimDrafts, key } from "./session.js";
 
-/** Each has a `page`. One that also has a page for `each` resource of a `kind` may say how to `create` one. */
+/** The first few topics and queues, for a page's example. */
+const EXAMPLES = { list: "map", limit: 10 };
+
+/**
+ * Each has a `page`, which may be one that `wants` resources before it can be drawn.
+ * One that also has a page for `each` resource of a `kind` may say how to `create` one.
+ */
 const SECTIONS = new Map([
   ["", { title: "Map", page: mapPage }],
   ["topics", { title: "Topics", page: topicsPage, kind: "topics", each: topicPage, create: askToCreateTopic }],
   ["queues", { title: "Queues", page: queuesPage, kind: "queues", each: queuePage, create: askToCreateQueue }],
   ["blocked", { title: "Blocked groups", page: blockedPage }],
   ["jobs", { title: "Jobs", page: jobsPage, kind: "jobs", each: jobPage }],
-  ["sql", { title: "SQL", page: sqlPage, kind: "jobs", each: sqlPage }],
-  ["job-file", { title: "New job", page: jobFilePage, kind: "jobs", each: jobFilePage, under: "jobs" }],
+  ["sql", { title: "SQL", page: sqlPage, kind: "jobs", each: sqlPage, wants: EXAMPLES }],
+  ["job-file", { title: "New job", page: jobFilePage, kind: "jobs", each: jobFilePage, under: "jobs", wants: EXAMPLES }],
 ]);
 
 const [main, sections, theme, who, signOut] = ["page", "sections", "theme", "who", "sign-out"].map((id) =>
   document.getElementById(id),
 );
 let page = new AbortController();
-/** "nothing", "sign-in" or "page", and for a page the id of its resource. */
-let [showing, shownId] = ["nothing", undefined];
+/** "nothing", "sign-in" or "page", and for a page its address. */
+let [showing, shown] = ["nothing", {}];
 
 function show(what, build) {
   page.abort();
+  forgetUnanswered();
   document.querySelectorAll("dialog").forEach((it) => it.close());
   [page, showing] = [new AbortController(), what];
   main.replaceChildren(...[build(page.signal)].flat(Infinity).filter(Boolean));
   signOut.hidden = who.hidden = !key.get() || what === "sign-in";
   update(who, "Key ", h("b", key.get()?.id));
-  sections.hidden = what !== "page";
+  sections.hidden = what === "sign-in";
 }
 
 function address() {
   try {
     const [name, id, tab] = location.hash.slice(2).split("/").map(decodeURIComponent);
     const section = SECTIONS.get(name);
-    return { name, section, id, tab, resource: section?.kind && id ? find(section.kind, id) : undefined };
+    const resource = section?.kind && id && overview ? named(overview[section.kind].values(), id) : undefined;
+    return { name, section, id, tab, resource };
   } catch {
     return {};
   }
@@ -68,17 +77,37 @@ function missingPage({ section, id }) {
 }
 
 function showPage() {
-  const at = address();
-  const { name, section, id, tab, resource } = at;
+  const { section, id, tab, resource } = (shown = address());
+  document.title = `${resource?.label ?? section?.title ?? "Not found"} · fanwise`;
+  show("page", (signal) => {
+    if (resource) return section.each(signal, resource, tab);
+    return section && !(section.kind && id) ? section.page(signal) : h("div.panel", missingPage(shown));
+  });
+}
+
+/** Marks the address's section, and has each refresh ask for what its page needs. Gives whether it needs anything. */
+function followAddress() {
+  const { name, section, id } = address();
   const link = ([own, { title, under }]) =>
     !under && h("a", { href: href(own), "aria-current": own === (section?.under ?? name) && "page" }, title);
   update(sections, [...SECTIONS].map(link));
-  document.title = `${resource?.label ?? section?.title ?? "Not found"} · fanwise`;
-  shownId = resource?.id;
-  show("page", (signal) => {
-    if (resource) return section.each(signal, resource, tab);
-    return section && !(section.kind && id) ? section.page(signal) : h("div.panel", missingPage(at));
-  });
+  const request = section?.kind && id ? { with: [id] } : section?.wants;
+  lookAt(request ?? {});
+  return Boolean(request);
+}
+
+function navigate() {
+  const [{ name, resource }, isWaiting] = [address(), followAddress()];
+  if (showing === "sign-in") return;
+  const isOtherTab = showing === "page" && resource && name === shown.name && resource.id === shown.resource?.id;
+  if (isOtherTab || (overview && !isWaiting)) {
+    showPage();
+  } else {
+    show("nothing", () => []);
+    catchUp();
+  }
+  ((isOtherTab && main.querySelector(".tabs [aria-current]")) || main).focus({ preventScroll: true });
+  if (!isOtherTab) scrollTo(0, 0);
 }
 
 function signInForm(reason) {
@@ -125,12 +154,8 @@ addEventListener("hashchange", ({ oldURL }) => {
   if (location.hash === href("sign-in")) {
     history.replaceState(null, "", oldURL);
     askForKey();
-  } else if (showing === "page") {
-    const before = shownId;
-    showPage();
-    const isOtherTab = shownId && shownId === before;
-    ((isOtherTab && main.querySelector(".tabs [aria-current]")) || main).focus({ preventScroll: true });
-    if (!isOtherTab) scrollTo(0, 0);
+  } else {
+    navigate();
   }
 });
 addEventListener("keydown", (event) => {
@@ -151,9 +176,12 @@ addEventListener(
   },
   { capture: true },
 );
+followAddress();
+// A resource may have come or gone since its page was opened.
+follow(undefined, () => {
+  if (showing === "nothing" || (showing === "page" && address().resource?.id !== shown.resource?.id)) showPage();
+});
 keepLive({
   isWanted: () => showing !== "sign-in",
-  // A resource may have come or gone since its page was opened.
-  refreshed: () => (showing === "nothing" || (showing === "page" && address().resource?.id !== shownId)) && showPage(),
   refused: (error) => askForKey(key.get() && `The key ${key.get().id} was signed out: ${error.message}.`),
 });

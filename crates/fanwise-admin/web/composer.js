@@ -40,7 +40,7 @@ export function composer(section, target, { verb, check, sent, test, outdated })
   const [rows, outcome] = [h("div.stack.tight"), h("div", { role: "status" })];
   const submit = h("button.primary", { type: "button" }, verb);
   // It stands for this one message until the server has answered for it.
-  let [token, edits] = [typed.token ?? randomId(), 0];
+  let [token, tries, edits] = [typed.token ?? randomId(), 0, 0];
 
   const attributes = () => [...rows.children].map((row) => [...row.children].slice(0, 3).map((it) => it.value));
   const texts = () => Object.fromEntries(Object.entries(inputs).map(([name, input]) => [name, input.value]));
@@ -76,8 +76,9 @@ export function composer(section, target, { verb, check, sent, test, outdated })
     };
   }
 
-  /** The server calls the group by its name in SNS and SQS, which the form does not show. */
   function explain(error) {
+    if (error.isInDoubt && !error.isRepeatable) tries += 1;
+    // The server calls the group by its name in SNS and SQS, which the form does not show.
     if (error.message.includes("MessageGroupId")) {
       inputs.group.ariaInvalid = "true";
       inputs.group.focus();
@@ -100,7 +101,7 @@ export function composer(section, target, { verb, check, sent, test, outdated })
     const id = token;
     store();
     const checked = await check?.(message);
-    const answer = await change("POST", [section, target.id, "messages"], message, { request_id: id });
+    const answer = await change("POST", [section, target.id, "messages"], message, { request_id: `${id}-${tries}` });
     token = randomId();
     store();
     await catchUp();

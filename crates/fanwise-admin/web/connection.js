@@ -2,9 +2,9 @@
 
 import { get, repeat } from "./api.js";
 import { h, update } from "./dom.js";
-import { clock, counted, sentence } from "./format.js";
+import { clock, counted, sentence, withLocalTimes } from "./format.js";
 import { overview, refresh } from "./overview.js";
-import { href, linkTo } from "./parts.js";
+import { href, linkById } from "./parts.js";
 import { key } from "./session.js";
 
 const REFRESH_MS = 1500;
@@ -20,8 +20,9 @@ const withCode = (text) => text.split("`").map((part, at) => (at % 2 ? h("code",
 function problemItem({ resource, node, message, cure }) {
   const job = overview.jobs.get(resource);
   const queue = overview.triggers.find((it) => it.name === resource)?.queue;
-  const topic = overview.subscriptions.find((it) => it.id === resource)?.topic;
-  const link = job ? h("a", { href: href("jobs", job.name) }, job.name) : linkTo(queue ?? topic ?? resource);
+  // A subscription's ARN starts with its topic's.
+  const other = queue ?? resource?.match(/^arn(:[^:]*){5}/)?.[0];
+  const link = job ? h("a", { href: href("jobs", job.name) }, job.name) : other && linkById(other);
   return h(
     "li",
     node && `On ${node}: `,
@@ -36,13 +37,13 @@ async function showProblems() {
   // A key that may see only its own part may not see these.
   const all = (await get(["status"]).catch(() => null))?.problems ?? [];
   const list = h("ul", all.slice(0, PROBLEMS_MAX).map(problemItem));
-  const summary = h("summary", h("strong", counted(all.length, "problem")), h("span", all[0]?.message));
+  const summary = h("summary", h("strong", counted(all.length, "problem")), h("span", withLocalTimes(all[0]?.message ?? "")));
   const rest = all.length > PROBLEMS_MAX && h("p.muted", "See the rest with ", h("code", "fanwise status"));
   update(problems, all.length > 0 && h("details.notice.warn", summary, list, rest));
 }
 
 /** `refused` is called when the server wants a key, or no longer takes this one. */
-export function keepLive({ isWanted, refreshed, refused }) {
+export function keepLive({ isWanted, refused }) {
   let [answeredAt, tookMs, trouble] = [performance.now(), 0, null];
 
   function draw() {
@@ -64,7 +65,6 @@ export function keepLive({ isWanted, refreshed, refused }) {
     }
     try {
       await refresh();
-      refreshed();
       // One slow answer, as after a hang, is no reason to be patient for long.
       [answeredAt, tookMs, trouble] = [performance.now(), Math.min(performance.now() - started, tookMs + 1000), null];
     } catch (error) {

@@ -1,5 +1,6 @@
 // Dialogs, the forms in them, and the note that says what was done.
 
+import { forgetUnanswered } from "./api.js";
 import { h, update } from "./dom.js";
 import { attempt, button, failure } from "./parts.js";
 import { draft } from "./session.js";
@@ -41,6 +42,7 @@ export function ask({ title, content, verb, tone = "primary", prepare, action, e
   const form = h("form.stack", { onsubmit }, h("h2", title), content, outcome, h("div.controls", cancel, confirm));
   const onclose = () => {
     closed.abort();
+    forgetUnanswered();
     dialog.remove();
   };
   const dialog = h("dialog", { "aria-label": title, onclose }, form);
@@ -49,18 +51,29 @@ export function ask({ title, content, verb, tone = "primary", prepare, action, e
   if (prepare) attempt(outcome, async () => (confirm.disabled = (await prepare(context)) === false))();
 }
 
-/** An input that suggests the labels of `items()`. A list of thousands would be too slow, so it has those that match. */
+/**
+ * An input that suggests the labels of what `items` finds for its text. It keeps those as `found`, which is null while
+ * it waits for them, and then sends the event "found".
+ */
 export function picker(items, attributes) {
   const list = h("datalist", { id: `list-${Math.random()}` });
   const input = h("input", { list: list.id, autocomplete: "off", spellcheck: "false", ...attributes });
-  function suggest() {
-    const found = items().filter((it) => it.label.toLowerCase().includes(input.value.toLowerCase()));
+  async function suggest() {
+    const text = input.value;
+    input.found = null;
+    // The name can be typed without suggestions too.
+    const found = await items(text.trim()).catch(() => null);
+    if (!found || input.value !== text) return;
+    input.found = found;
     update(
       list,
       found.slice(0, SUGGESTED_MAX).map((it) => h("option", { value: it.label })),
     );
+    input.dispatchEvent(new Event("found"));
   }
   for (const event of ["focus", "input"]) input.addEventListener(event, suggest);
+  // By then the caller has given it its first text.
+  queueMicrotask(() => input.value && suggest());
   return [input, list];
 }
 
@@ -86,8 +99,9 @@ function formField(spec, value) {
  * A dialog of fields, which keeps what was typed until it is confirmed or cancelled.
  *
  * A field has a `name` and a `label`, and perhaps a `type`, `choices`, `items` to pick from, or a `placeholder`. Its
- * `hint` and `when` may be functions of all values. `isRare` puts it under "More settings". An error that matches its
- * name or its `blame` marks it. `action` gets the values of the fields that are shown, and those of them that changed.
+ * `hint` and `when` may be functions of all values, and a hint also gets the items found. `isRare` puts it under "More
+ * settings". An error that matches its name or its `blame` marks it. `action` gets the values of the fields that are
+ * shown, and those of them that changed.
  */
 export function askFor({ title, subject = "", intro, fields: specs, initial = {}, verb, tone, action }) {
   const typed = draft("form", title, subject);
@@ -99,12 +113,15 @@ export function askFor({ title, subject = "", intro, fields: specs, initial = {}
   const nodes = (isRare) => fields.filter((it) => Boolean(it.spec.isRare) === isRare).map((it) => it.node);
   const rare = h("details.rare", h("summary", "More settings"), h("div.settings-form", nodes(true)));
 
+  function advise({ spec, input, hint }) {
+    update(hint, typeof spec.hint === "function" ? spec.hint(valuesOf(fields), input.found) : spec.hint);
+  }
   function arrange() {
     const values = valuesOf(fields);
-    for (const { spec, node, input, hint } of fields) {
+    fields.forEach(advise);
+    for (const { spec, node, input } of fields) {
       node.hidden = input.disabled = spec.when?.(values) === false;
       input.ariaInvalid = null;
-      update(hint, typeof spec.hint === "function" ? spec.hint(values) : spec.hint);
     }
     rare.hidden = nodes(true).every((it) => it.hidden);
   }
@@ -123,6 +140,7 @@ export function askFor({ title, subject = "", intro, fields: specs, initial = {}
     arrange();
     typed.set(valuesOf(changed(fields)));
   };
+  fields.forEach((it) => it.input.addEventListener("found", () => advise(it)));
   arrange();
   ask({
     title,

@@ -14,15 +14,25 @@ export const count = (value) => whole.format(value);
 export const short = (value) => (value < 10_000 ? count(value) : compact.format(value));
 export const rate = (value) => (value === null ? "–" : `${rough.format(Math.round(value * 10) / 10)}/s`);
 export const counted = (value, noun) => `${count(value)} ${noun}${value === 1 ? "" : "s"}`;
-export const sentence = (text) => text[0].toUpperCase() + text.slice(1) + (/[.?]$/.test(text) ? "" : ".");
+export const sentence = (text) =>
+  withLocalTimes(text[0].toUpperCase() + text.slice(1)) + (/[.?]$/.test(text) ? "" : ".");
 
 /** In the browser's zone, which it names, so that it means the same wherever it is pasted. */
-export function moment(time) {
+export function moment(time, fraction = "") {
   const date = new Date(time);
   const minutes = -date.getTimezoneOffset();
   const offset = new Date(Math.abs(minutes) * 60_000).toISOString().slice(11, 16);
-  return `${date.toLocaleString("sv")} ${minutes ? (minutes > 0 ? "+" : "-") + offset : "UTC"}`;
+  return `${date.toLocaleString("sv")}${fraction} ${minutes ? (minutes > 0 ? "+" : "-") + offset : "UTC"}`;
 }
+
+/**
+ * Gives a message of the server with its times as `moment` writes them. One that is quoted is someone's data, and stays.
+ * Fractions of a second stay too, since a message may name the earliest time that is allowed.
+ */
+export const withLocalTimes = (text) =>
+  text.replace(/(?<![^\s(])(\d{4}-\d\d-\d\dT\d\d:\d\d:\d\d)(\.\d+)?Z(?![\w"'`])/g, (whole, time, fraction = "") =>
+    Number.isNaN(Date.parse(`${time}Z`)) ? whole : moment(`${time}Z`, fraction.replace(/\.?0*$/, "")),
+  );
 
 /** Leaves out the date if it is today's. */
 export const clock = (time) => moment(time).replace(moment(Date.now()).slice(0, 11), "");
@@ -61,6 +71,17 @@ export function parsed(text) {
   } catch {
     return undefined;
   }
+}
+
+/** The first name that an object in this JSON has twice. Parsing would keep its last value, and say nothing. */
+export function repeatedName(json) {
+  const open = [];
+  for (const [token, name, colon] of json.matchAll(/("[^"\\]*(?:\\.[^"\\]*)*")(\s*:)?|[{}]/g)) {
+    if (token === "{") open.push(new Set());
+    else if (token === "}") open.pop();
+    else if (colon && open.at(-1).size === open.at(-1).add(JSON.parse(name)).size) return name;
+  }
+  return null;
 }
 
 /** Indents JSON token by token, since parsing it would round its numbers. Other text stays as it is. */

@@ -3,13 +3,19 @@
 import { get, latest, repeat } from "./api.js";
 import { h, update } from "./dom.js";
 import { clock, count, rate, short, span } from "./format.js";
+import { overview } from "./overview.js";
 import { failure } from "./parts.js";
 
 const REFRESH_MS = 5000;
+/** The server's usual time between two readings. */
+const READING_MS = 10_000;
+/** Points that span this long are the whole hour, less what the server has thinned out. */
+const WHOLE_MS = 55 * 60_000;
 /** A young server's few points would be a sliver of a whole hour. */
 const WIDTHS_MS = [5, 15, 30, 60].map((minutes) => minutes * 60_000);
 const AGE_STEPS_MS = [1, 10, 30, 60, 300, 600, 1800, 3600, 21_600, 43_200].map((it) => it * 1000);
 const DAY_MS = 86_400_000;
+const GAPS_NAMED_MAX = 3;
 
 /** The first round number that is not below `value`. */
 function roundUp(value) {
@@ -35,30 +41,50 @@ export function sparkline(values) {
   return canvas("sparkline", last > 0 && values.some(Boolean) && paths(places));
 }
 
-function graph({ title, series, exact, rounded, ceiling }, points, { x, width, pointed }) {
+/** Divides the points where readings are missing: between two that lie much further apart than is usual. */
+function runsOf(points) {
+  const steps = points.slice(1).map((it, at) => Date.parse(it.time) - Date.parse(points[at].time));
+  const usual = Math.max(READING_MS, steps.toSorted((a, b) => a - b)[(steps.length - 1) >> 1] ?? 0);
+  const runs = [];
+  points.forEach((it, at) => (at === 0 || steps[at - 1] > 3 * usual ? runs.push([it]) : runs.at(-1).push(it)));
+  return runs;
+}
+
+/** The times for which the graphs have nothing, each as the points before and after. The first may have none before. */
+function gapsOf(runs) {
+  const gaps = runs.map((run, at) => [runs[at - 1]?.at(-1), run[0]]);
+  const isWhole = Date.parse(runs.at(-1).at(-1).time) - Date.parse(runs[0][0].time) > WHOLE_MS;
+  return isWhole ? gaps.slice(1) : gaps;
+}
+
+function explainGap([before, after]) {
+  if (before) return `No readings from ${clock(before.time)} to ${clock(after.time)}. `;
+  const cause = overview.cluster ? "the cluster's leader took over" : "the server started";
+  return `No readings before ${clock(after.time)}, when ${cause}. `;
+}
+
+function graph({ title, series, exact, rounded, ceiling }, runs, { x, width, pointed, gaps }) {
+  const points = runs.flat();
   const top = ceiling(Math.max(0, ...points.flatMap((it) => series.map(([name]) => it[name]))));
   const shown = pointed ?? points.at(-1);
+  // A rate is since the point before, so the first of a run has none.
+  const known = (run, isRate) => (isRate ? run.slice(1) : run);
+  const valueOf = (name, isRate) => (runs.some((it) => known(it, isRate).includes(pointed)) ? pointed[name] : null);
   // The page's own figures are fresher than the last point, so a value is shown only for the one pointed at.
   const reading = ([name, label], at) =>
-    h("span", { class: label && `series-${at}` }, pointed && h("b", exact(pointed[name]), " "), label);
-  // A rate is since the point before, so the first has none.
-  const line = ([name, label], at) => {
-    const known = label ? points.slice(1) : points;
-    return (
-      known.length > 0 &&
-      paths(
-        known.map((it) => [x(it), 100 - (it[name] / top) * 100]),
-        `series-${at}`,
-      )
-    );
-  };
+    h("span", { class: label && `series-${at}` }, pointed && h("b", exact(valueOf(name, label)), " "), label);
+  const lines = ([name, label], at) =>
+    runs
+      .map((run) => known(run, label).map((it) => [x(it), 100 - (it[name] / top) * 100]))
+      .map((places) => places.length > 0 && paths(places, `series-${at}`));
+  const shade = ([before, after]) => h("path.gap", { d: `M${before ? x(before) : 0} 0V100H${x(after)}V0Z` });
   return h(
     "figure.graph",
     h("figcaption", h("span", title), series.map(reading)),
     h(
       "div.plot",
       h("small", rounded(top)),
-      canvas(null, series.map(line), pointed && h("path.cursor", { d: `M${x(pointed)} 0V100` })),
+      canvas(null, gaps.map(shade), series.map(lines), pointed && h("path.cursor", { d: `M${x(pointed)} 0V100` })),
     ),
     h("div.axis", h("small", `${span(width)} ago`), h("small", clock(shown.time))),
   );
@@ -80,7 +106,7 @@ export function graphs(signal, steps, labels) {
     },
     { title: labels.age, series: [["age_ms"]], exact: span, rounded: span, ceiling: roundAge },
   ];
-  const content = h("section.graphs", { "aria-label": "The last hour" });
+  const [content, note] = [h("section.graphs", { "aria-label": "The last hour" }), h("p.settings")];
   // Where the pointer is, from 0 to 100.
   let [points, pointer] = [[], null];
   function draw() {
@@ -89,8 +115,13 @@ export function graphs(signal, steps, labels) {
     const width = WIDTHS_MS.find((it) => it >= now - first) ?? WIDTHS_MS.at(-1);
     const x = (point) => Math.max(0, 100 - ((now - Date.parse(point.time)) * 100) / width);
     const nearer = (a, b) => (Math.abs(x(b) - pointer) < Math.abs(x(a) - pointer) ? b : a);
-    const pointed = pointer === null ? null : points.reduce(nearer);
-    update(content, ...kinds.map((it) => graph(it, points, { x, width, pointed })));
+    const [runs, nearest] = [runsOf(points), pointer === null ? null : points.reduce(nearer)];
+    const gaps = gapsOf(runs);
+    // Deep in a gap, the nearest point says nothing about the time pointed at.
+    const isInGap = ([before, after]) => pointer > (before ? x(before) + 2 : -1) && pointer < x(after) - 2;
+    const pointed = gaps.some(isInGap) ? null : nearest;
+    update(content, ...kinds.map((it) => graph(it, runs, { x, width, pointed, gaps })));
+    update(note, gaps.slice(-GAPS_NAMED_MAX).map(explainGap));
   }
   content.onpointermove = content.onpointerleave = ({ type, target, clientX }) => {
     const box = type === "pointermove" && target.closest(".plot")?.getBoundingClientRect();
@@ -107,5 +138,5 @@ export function graphs(signal, steps, labels) {
     },
   );
   repeat(signal, REFRESH_MS, load);
-  return content;
+  return h("div.stack.tight", content, note);
 }

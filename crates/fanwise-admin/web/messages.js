@@ -5,7 +5,7 @@ import { get, repeat } from "./api.js";
 import { h, update } from "./dom.js";
 import { clock, count, counted, indented, moment, parsed } from "./format.js";
 import { depthOf, overview, watchOne } from "./overview.js";
-import { badge, button, empty, facts, failure, href, linkTo, pager, searchBox } from "./parts.js";
+import { badge, button, empty, facts, failure, href, linkById, pager, searchBox } from "./parts.js";
 import { draft, remembered } from "./session.js";
 
 const PAGE_LENGTH = 50;
@@ -48,7 +48,7 @@ function contents(message, buttons) {
         ["Receives", message.receives],
         ["Hidden until", message.hidden_until && moment(message.hidden_until)],
         ["Expires", message.expires && moment(message.expires)],
-        ["Failed in", linkTo(source, source, ["queues"])],
+        ["Failed in", source && linkById(source)],
       ),
       buttons && h("div.controls", buttons),
     ),

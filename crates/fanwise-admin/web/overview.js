@@ -1,112 +1,90 @@
-// The server's resources as last seen, with rates worked out from their counters.
+// The part of the server's resources that the page shows, as last seen. The server searches, sorts and pages them.
 
-import { get } from "./api.js";
+import { post } from "./api.js";
 
-const HISTORY_LENGTH = 40;
-/** Traffic comes in bursts, so a rate is the mean of a few samples. */
-const SMOOTHED_OVER = 4;
-
-const COUNTERS = {
-  topics: (it) => ({ in: it.counters.published }),
-  queues: (it) => ({ in: it.counters.enqueued, out: it.counters.deleted }),
-  jobs: (it) => ({ in: it.counts.events, out: sum(it.outputs, (output) => output.written) }),
-};
+const TREND_LENGTH = 40;
+/** Typing asks for a list only once it pauses for this long. */
+const TYPING_MS = 80;
 
 const changes = new EventTarget();
-const collator = new Intl.Collator("en", { numeric: true });
-let [samples, asked, shown] = [new Map(), 0, 0];
+const nothing = () => ({});
+/** The page's address asks for `subject`, and a list on it for what `listed` gives. */
+let [subject, listed] = [{}, nothing];
+let [asked, shown] = [0, 0];
 
-/** Topics, queues and jobs are maps by id, and each has a `label` that no other of its kind has. Null at first. */
+/**
+ * The answer of the `list` route, with topics, queues, subscriptions and jobs as maps by id. Null at first.
+ * It has what was asked for, the resources that those name, and every job.
+ */
 export let overview = null;
 
 export const sum = (items, read) => [...items].reduce((total, it) => total + read(it), 0);
 export const depthOf = ({ depth }) => depth.visible + depth.in_flight + depth.delayed;
-export const compare = (a, b) => (typeof a === "string" ? collator.compare(a, b) : a - b);
 
 export const triggersOf = (queue) => overview.triggers.filter((it) => it.queue === queue.id);
-export const subscriptionsOf = (topic) => overview.byTopic.get(topic.id) ?? [];
-export const feedsOf = (queue) => overview.byQueue.get(queue.id) ?? [];
-export const isDead = (queue) => overview.deadLetterQueues.has(queue.id);
 export const readersOf = ({ id }) =>
   [...overview.jobs.values()].filter((job) => job.inputs.some((it) => it.source_id === id));
 
-/** By its id, its label, or a name that only it has. */
-export function find(kind, text) {
-  const all = overview[kind];
-  return all.get(text) ?? [...all.values()].find((it) => it.label === text);
-}
+/** By its id or its label. */
+export const named = (items, text) => [...items].find((it) => it.id === text || it.label === text);
 
-/** Messages that reached no one. One that matched no subscription is not lost if a job reads it, or an archive has it. */
-export function topicDrops(topic) {
-  const { unmatched, undeliverable } = topic.counters;
-  return undeliverable + (unmatched > 0 && !topic.archive_ms && !readersOf(topic).length ? unmatched : 0);
-}
-
-/** Duplicates and purges are meant, so they do not count. An OCI queue is listed as its primary group, which has its id. */
-export function queueDrops({ id, counters }) {
-  const whole = overview.topics.get(id);
-  return counters.expired + counters.abandoned + (whole ? topicDrops(whole) : 0);
-}
-
-function rateAt(history, at, counter) {
-  const [from, to] = [history[Math.max(0, at - SMOOTHED_OVER)], history[at]];
-  return from === to ? null : (Math.max(0, to[counter] - from[counter]) * 1000) / (to.time - from.time || 1);
-}
-
-/** Tells apart those of one name: by region, by account too, or else by the end of the id. */
-function label(items) {
-  const place = (id, length) => (id.startsWith("arn:") ? id.split(":").slice(3, length).join(", ") : id.slice(-8));
-  for (const namesakes of Map.groupBy(items, (it) => it.name).values()) {
-    const isEnough = new Set(namesakes.map((it) => place(it.id, 4))).size === namesakes.length;
-    for (const it of namesakes) {
-      it.label = namesakes.length === 1 ? it.name : `${it.name} (${place(it.id, isEnough ? 4 : 5)})`;
-    }
+/** Asks for resources without changing the page. A queue gets its first few subscriptions as `feeds`. */
+export async function lookUp(request) {
+  const answer = await post(["list"], request);
+  const feeds = Map.groupBy(answer.subscriptions, (it) => it.queue);
+  for (const queue of answer.queues) queue.feeds = feeds.get(queue.id) ?? [];
+  for (const job of answer.jobs) job.id = job.label = job.name;
+  for (const kind of ["topics", "queues", "subscriptions", "jobs"]) {
+    answer[kind] = new Map(answer[kind].map((it) => [it.id, it]));
   }
+  return { ...answer, now: Date.parse(answer.now) };
 }
 
 export async function refresh() {
-  const turn = (asked += 1);
-  const answer = await get(["overview"]);
+  const [turn, list] = [(asked += 1), listed()];
+  const answer = await lookUp({ ...subject, ...list, with: [...(subject.with ?? []), ...(list.with ?? [])] });
   if (turn < shown) return;
-  const [now, kept] = [Date.parse(answer.now), new Map()];
-  if (answer.counted_since !== overview?.counted_since) samples.clear();
-  for (const [kind, read] of Object.entries(COUNTERS)) {
-    for (const it of answer[kind]) {
-      it.id ??= it.name;
-      const earlier = samples.get(kind + it.id) ?? [];
-      // Only topics show their trend.
-      const length = kind === "topics" ? HISTORY_LENGTH : SMOOTHED_OVER;
-      const history = [...earlier.slice(-length), { time: now, ...read(it) }];
-      kept.set(kind + it.id, history);
-      it.rateIn = rateAt(history, history.length - 1, "in");
-      it.rateOut = rateAt(history, history.length - 1, "out");
-      it.trend = () => history.map((_, at) => rateAt(history, at, "in")).slice(1);
-    }
-    label(answer[kind]);
-    answer[kind].sort((a, b) => compare(a.label, b.label));
-    answer[kind] = new Map(answer[kind].map((it) => [it.id, it]));
+  for (const topic of answer.topics.values()) {
+    const earlier = overview?.topics.get(topic.id)?.trend ?? [];
+    topic.trend = [...earlier.slice(-TREND_LENGTH), topic.rate_in ?? 0];
   }
-  answer.byTopic = Map.groupBy(answer.subscriptions, (it) => it.topic);
-  answer.byQueue = Map.groupBy(answer.subscriptions, (it) => it.queue);
-  answer.deadLetterQueues = new Set([
-    ...[...answer.queues.values()].map((it) => it.dead_letter?.queue),
-    ...answer.subscriptions.map((it) => it.dead_letter_queue),
-    ...[...answer.jobs.values()].map((it) => it.dead_letter_queue_id),
-  ]);
-  [samples, overview, shown] = [kept, { ...answer, now }, turn];
+  [overview, shown] = [answer, turn];
   changes.dispatchEvent(new Event("change"));
 }
 
 /** After a change. If this fails the change has happened all the same, and the bar says that the page is not live. */
 export const catchUp = () => refresh().catch(() => null);
 
-/** Calls `draw` now and after each refresh, until `signal` aborts. */
-export function watch(signal, draw) {
+/** From now on each refresh asks for this. Answers that are on their way are dropped. */
+export function lookAt(request) {
+  [subject, shown] = [request, asked + 1];
+}
+
+/** Calls `draw` after each refresh, until `signal` aborts. */
+export function follow(signal, draw) {
   changes.addEventListener("change", draw, { signal });
+}
+
+/** As `follow`, and now too. */
+export function watch(signal, draw) {
+  follow(signal, draw);
   draw();
 }
 
 /** As `watch`, for one topic, queue or job while it exists. */
 export function watchOne(signal, kind, { id }, draw) {
   watch(signal, () => overview[kind].has(id) && draw(overview[kind].get(id)));
+}
+
+/** As `follow`, with the list that `request` describes. Gives a function to call when that has changed. */
+export function followList(signal, request, draw) {
+  let timer = null;
+  [listed, shown] = [request, asked + 1];
+  signal.addEventListener("abort", () => (listed = nothing));
+  follow(signal, draw);
+  catchUp();
+  return () => {
+    clearTimeout(timer);
+    timer = setTimeout(catchUp, TYPING_MS);
+  };
 }

@@ -13,7 +13,7 @@ export const kindBadges = (it) => [badge(API_NAMES[it.api]), it.fifo && badge("F
 export const jobBadge = (job) => badge(job.state, JOB_TONES[job.state]);
 export const triggerBadge = (it) => (it.backing_off ? badge("trigger failing", "bad") : badge("trigger", "info"));
 export const toned = (value, tone) => h("span", { class: value > 0 ? tone : "muted" }, count(value));
-export const matches = (box, ...texts) => texts.join("\n").toLowerCase().includes(box.value.trim().toLowerCase());
+export const matches = (text, search) => text.toLowerCase().includes(search.trim().toLowerCase());
 export const countedSince = () => `Counted since ${moment(overview.counted_since)}`;
 
 export const subscriptionBadges = ({ state, failure }) => [
@@ -39,6 +39,12 @@ export function linkTo(id, otherwise, sections = ["topics", "queues"]) {
   return section ? h("a", { href: href(section, id) }, overview[section].get(id).label) : otherwise;
 }
 
+/** As `linkTo`, for a topic or queue that the page has not asked for. */
+export function linkById(id) {
+  const [section, name] = [id.startsWith("arn:aws:sns:") ? "topics" : "queues", id.split(":").at(-1)];
+  return linkTo(id, h("a", { href: href(section, id) }, name), [section]);
+}
+
 /** An error, with what can be done about it. */
 export function failure(error, ...cures) {
   const isDenied = error.status === 403;
@@ -46,7 +52,7 @@ export function failure(error, ...cures) {
     "div.notice.bad",
     { role: "alert" },
     h("span", sentence(error.message)),
-    error.isInDoubt && " It may have happened. Try again: it will not be done twice.",
+    error.isRepeatable && " It may have happened. Try again: it will not be done twice.",
     isDenied && [" ", h("a", { href: href("sign-in") }, "Sign in with another key")],
     cures.some(Boolean) && h("div.controls", cures),
   );

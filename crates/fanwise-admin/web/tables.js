@@ -1,11 +1,13 @@
 // Tables, and the pages that are one long table.
 
 import { h, update } from "./dom.js";
-import { compare, watch } from "./overview.js";
+import { followList, overview } from "./overview.js";
 import { button, empty, heading, matches, rangePager, searchBox } from "./parts.js";
 import { draft, remembered } from "./session.js";
 
 const PAGE_LENGTH = 100;
+
+const collator = new Intl.Collator("en", { numeric: true });
 
 /** Each column is a title, a function from item to cell, and perhaps a class. On a phone, each row is a card. */
 export function table(columns, items, { title = ([text]) => text, sorted = () => null, footer } = {}) {
@@ -20,37 +22,50 @@ export function table(columns, items, { title = ([text]) => text, sorted = () =>
   return h("div.panel", h("div.scrolls", content), footer);
 }
 
+/** Does for the jobs, which the overview has all of, what the server does for topics and queues. */
+function pageOf(all, value, { search, descending, offset: wanted, limit }) {
+  const compare = (a, b) => (typeof a === "string" ? collator.compare(a, b) : a - b);
+  const found = all.filter((it) => matches(it.label, search));
+  found.sort((a, b) => (descending ? -1 : 1) * compare(value(a), value(b)));
+  const offset = wanted < found.length ? wanted : 0;
+  return { found: found.length, offset, page: found.slice(offset, offset + limit).map((it) => it.id) };
+}
+
 /**
- * A page with a live table that a search narrows. A column's fourth part gives the value to sort by.
- * `subtitle`, `items` and `none` are functions, and `none` gives what to show while there are no items.
+ * A page with a live table of one `kind` of resource, which a search narrows. `subtitle` and `none` are functions.
+ * A column's fourth part is what to sort by: the server's name for it, or for jobs a function.
  */
-export function listPage(signal, { title, subtitle, columns, items, none, controls }) {
+export function listPage(signal, { title, subtitle, kind, columns, none, controls }) {
   const [content, about, view] = [h("div"), h("span"), draft("list", title)];
   const box = remembered(searchBox("Find by name"), "find", title);
-  box.addEventListener("input", () => show({ start: 0 }));
-  const current = () => ({ by: columns[0][0], sign: 1, start: 0, ...view.get() });
+  const current = () => ({ by: columns[0][0], descending: false, offset: 0, ...view.get() });
+  function request() {
+    const { by, descending, offset } = current();
+    const [, , , sort] = columns.find(([text]) => text === by);
+    return { list: kind, search: box.value, sort, descending, offset, limit: PAGE_LENGTH };
+  }
   function show(changes) {
-    view.set({ ...current(), ...changes });
-    draw();
+    view.set({ ...current(), offset: 0, ...changes });
+    reload();
   }
   function draw() {
-    const [{ by, sign, start: wanted }, all] = [current(), items()];
+    const [{ by, descending }, all] = [current(), overview[kind]];
+    const { found, offset, page } = kind === "jobs" ? pageOf([...all.values()], request().sort, request()) : overview;
     update(about, subtitle());
-    const found = all.filter((it) => matches(box, it.label));
-    if (!found.length) {
-      return update(content, h("div.panel", all.length ? empty("Nothing matches", "Try a part of the name.") : none()));
+    if (!found) {
+      const isSearch = (overview.totals[kind] ?? all.size) > 0;
+      return update(content, h("div.panel", isSearch ? empty("Nothing matches", "Try a part of the name.") : none()));
     }
-    const value = columns.find(([text]) => text === by)[3];
-    found.sort((a, b) => sign * compare(value(a), value(b)));
-    const start = wanted < found.length ? wanted : 0;
-    const sort = (text, kind) => show({ by: text, sign: text === by ? -sign : kind === "number" ? -1 : 1, start: 0 });
+    const sort = (text, style) => show({ by: text, descending: text === by ? !descending : style === "number" });
     const options = {
-      title: ([text, , kind, sorts]) => (sorts ? button(text, () => sort(text, kind)) : text),
-      sorted: ([text]) => text === by && (sign > 0 ? "ascending" : "descending"),
-      footer: rangePager(start, PAGE_LENGTH, found.length, (to) => show({ start: to })),
+      title: ([text, , style, sorts]) => (sorts ? button(text, () => sort(text, style)) : text),
+      sorted: ([text]) => text === by && (descending ? "descending" : "ascending"),
+      footer: rangePager(offset, PAGE_LENGTH, found, (to) => show({ offset: to })),
     };
-    return update(content, table(columns, found.slice(start, start + PAGE_LENGTH), options));
+    const items = page.map((id) => all.get(id));
+    return update(content, table(columns, items, options));
   }
-  watch(signal, draw);
+  const reload = followList(signal, kind === "jobs" ? () => ({}) : request, draw);
+  box.addEventListener("input", () => show());
   return [heading(title, about, box, controls), content];
 }

@@ -144,6 +144,7 @@ impl Broker {
     pub fn is_latest(&mut self, now: Time, queue: Id, receipt: Receipt) -> bool {
         self.visit(now, queue, |backlog, _| {
             backlog.check(receipt, Accept::Latest, now).is_ok()
+                || backlog.is_unreceived(receipt.position)
         })
         .unwrap_or(false)
     }

@@ -31,7 +31,7 @@ pub use edit::Start;
 pub use error::{Error, Problem, Result};
 pub use fanwise_outputs::{Access, AllowLists, Reach};
 pub use job::Connector;
-pub use output::redrive_to_topic;
+pub use output::{as_published, is_event, redrive_to_topic};
 pub use service::{
     Applied, Effect, Force, Jobs, Options, Trial, TrialOutput, TrialPolicy, TrialReport,
     fail_started,

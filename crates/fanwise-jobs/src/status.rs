@@ -81,7 +81,7 @@ impl std::fmt::Display for State {
     }
 }
 
-/// Events since the job was made. One that is read again is not counted again.
+/// Events since the job was made. One that is read again is not counted again, but for `events` after a start from a time.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Counts {
     pub events: u64,

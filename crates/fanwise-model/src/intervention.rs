@@ -36,6 +36,8 @@ pub enum Skipped {
     NoOrigin,
     /// The queue to move it to is missing, or has another kind of ordering.
     NoDestination,
+    /// It is too large for a topic, or is a row that a job's output dropped.
+    NotForTopic,
 }
 
 impl std::fmt::Display for Skipped {
@@ -47,6 +49,7 @@ impl std::fmt::Display for Skipped {
             Self::NotFirst => "behind an earlier message of the same group",
             Self::NoOrigin => "not from another queue, so a destination must be named",
             Self::NoDestination => "bound for a queue that no longer exists",
+            Self::NotForTopic => "too large for a topic, or a row that an output dropped",
         })
     }
 }

@@ -202,7 +202,7 @@ impl Services {
     /// Checks the permissions for a request to the admin API, and answers it here or on the cluster's leader.
     pub(crate) async fn handle_admin(
         &self,
-        request: Request<Bytes>,
+        mut request: Request<Bytes>,
         record: &RequestRecord,
     ) -> Response<Bytes> {
         self.admin.record_request(&request, record);
@@ -211,7 +211,7 @@ impl Services {
             record.set_refusal(refusal.reason);
             return fanwise_admin::refuse(&refusal);
         }
-        let (caller, uri) = (Admin::needs_redaction(&request), request.uri().clone());
+        let (caller, uri) = (Admin::needs_redaction(&mut request), request.uri().clone());
         let answer = match &self.leader {
             Some(leader) if uri.path() == "/admin/status" && request.method() == Method::GET => {
                 fanwise_admin::json(leader.status(self.admin.node_problems()).await)

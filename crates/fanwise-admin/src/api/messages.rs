@@ -14,7 +14,7 @@ use super::Subscription;
 pub struct Draft {
     pub body: String,
     /// Each is a string, a number, an array or an [`Attribute`]. It is kept as text, so that a number keeps its digits.
-    #[serde(default)]
+    #[serde(default, deserialize_with = "super::distinct::names")]
     pub attributes: BTreeMap<String, Box<RawValue>>,
     pub group: Option<String>,
     pub dedup_id: Option<String>,

@@ -2,9 +2,11 @@
 //!
 //! Times are RFC 3339 in UTC. Cursors and positions are opaque.
 
+mod distinct;
 mod encryption;
 mod history;
 mod jobs;
+mod listing;
 mod messages;
 mod resources;
 mod selection;
@@ -18,6 +20,7 @@ use serde::{Deserialize, Serialize};
 pub use self::encryption::*;
 pub use self::history::*;
 pub use self::jobs::*;
+pub use self::listing::*;
 pub use self::messages::*;
 pub use self::resources::*;
 pub use self::selection::*;
@@ -49,6 +52,9 @@ pub struct Refusal {
     pub file: Option<String>,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub line: Option<usize>,
+    /// Whether the change may have been made all the same.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub in_doubt: bool,
 }
 
 impl Refusal {
@@ -58,6 +64,7 @@ impl Refusal {
             message: message.to_string(),
             file: None,
             line: None,
+            in_doubt: false,
         }
     }
 

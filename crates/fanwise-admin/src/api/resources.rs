@@ -20,7 +20,25 @@ pub struct Overview {
     pub queues: Vec<Queue>,
     pub subscriptions: Vec<Subscription>,
     pub triggers: Vec<TriggerStatus>,
-    pub jobs: Vec<Status>,
+    pub jobs: Vec<Job>,
+}
+
+/// Means over the last 3 to 13 seconds, for each second. `None` until the server has counted for that long.
+#[derive(Clone, Copy, Debug, Default, Serialize, Deserialize)]
+pub struct Rates {
+    /// Messages enqueued, or events read.
+    pub rate_in: Option<f64>,
+    /// Messages deleted, or rows written.
+    pub rate_out: Option<f64>,
+}
+
+/// A job's status, with its rates.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Job {
+    #[serde(flatten)]
+    pub status: Status,
+    #[serde(flatten)]
+    pub rates: Rates,
 }
 
 /// The API through which a topic is published to, or a queue is consumed.
@@ -50,6 +68,8 @@ pub struct Topic {
     pub fifo: bool,
     pub archive_ms: Option<Millis>,
     pub counters: TopicCounters,
+    /// Messages published, as in [`Rates`].
+    pub rate_in: Option<f64>,
 }
 
 /// The answer to `GET /admin/topics/{topic}`.
@@ -78,6 +98,8 @@ pub struct Queue {
     pub blocked_groups: u64,
     pub oldest_age_ms: Option<Millis>,
     pub counters: QueueCounters,
+    #[serde(flatten)]
+    pub rates: Rates,
 }
 
 /// Where a message goes once it has been received too often.

@@ -20,7 +20,7 @@ pub struct Selection {
     pub all: bool,
     /// Also takes messages that a consumer holds.
     pub force: bool,
-    /// For a redrive, the queue to move to. By default each message returns to where it failed.
+    /// For a redrive, the queue or topic to move to. By default each message returns to where it failed.
     pub to: Option<String>,
     /// Only counts.
     pub dry_run: bool,

@@ -17,7 +17,7 @@ pub struct Create {
     pub oci: bool,
     /// By default the server's own.
     pub region: Option<String>,
-    #[serde(default)]
+    #[serde(default, deserialize_with = "super::distinct::names")]
     pub settings: Settings,
 }
 
@@ -29,7 +29,7 @@ pub struct Subscribe {
     pub url: Option<String>,
     /// The name of a new consumer group of an OCI queue.
     pub group: Option<String>,
-    #[serde(default)]
+    #[serde(default, deserialize_with = "super::distinct::names")]
     pub settings: Settings,
 }
 
@@ -37,6 +37,7 @@ pub struct Subscribe {
 #[derive(Debug, Default, Serialize, Deserialize)]
 #[serde(deny_unknown_fields)]
 pub struct Update {
+    #[serde(deserialize_with = "super::distinct::names")]
     pub settings: Settings,
 }
 

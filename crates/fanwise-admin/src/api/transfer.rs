@@ -36,7 +36,7 @@ pub struct Record {
     pub dedup_id: Option<String>,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub subject: Option<String>,
-    #[serde(default)]
+    #[serde(default, deserialize_with = "super::distinct::names")]
     pub attributes: BTreeMap<String, Box<RawValue>>,
     pub body: String,
 }

@@ -1,5 +1,6 @@
 //! The last hour of every topic, queue and job, for graphs. It is kept in memory, by the server that answers the admin API.
 
+mod rates;
 mod samples;
 
 use std::collections::BTreeMap;
@@ -11,14 +12,14 @@ use parking_lot::Mutex;
 
 use self::samples::{INTERVAL, Reading, Samples};
 use crate::Admin;
-use crate::api::{self, Point};
+use crate::api::{self, Point, Rates};
 use crate::operations::rfc3339;
 use crate::reply::Result;
 
 /// A last interval that is shorter would give a wild rate.
 const INTERVAL_MIN: Time = 2000;
 
-#[derive(PartialEq, Eq, PartialOrd, Ord)]
+#[derive(Clone, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Subject {
     /// A topic or a queue.
     Resource(Id),
@@ -32,7 +33,34 @@ impl Subject {
     }
 }
 
-pub type History = Mutex<Samples<Subject>>;
+#[derive(Default)]
+pub struct History {
+    samples: Mutex<Samples<Subject>>,
+    latest: Mutex<rates::Latest>,
+}
+
+impl History {
+    pub fn topic_rate(&self, topic: Id, published: u64, now: Time) -> Option<f64> {
+        let reading = Reading {
+            entered: published,
+            ..Reading::default()
+        };
+        let latest = self.latest.lock();
+        latest
+            .rates(&Subject::Resource(topic), now, reading)
+            .rate_in
+    }
+
+    pub fn queue_rates(&self, queue: Id, stats: &QueueStats, now: Time) -> Rates {
+        let latest = self.latest.lock();
+        latest.rates(&Subject::Resource(queue), now, of_queue(stats))
+    }
+
+    pub fn job_rates(&self, job: &Status, now: Time) -> Rates {
+        let latest = self.latest.lock();
+        latest.rates(&Subject::of_job(job), now, of_job(job, now))
+    }
+}
 
 impl Admin {
     /// Starts the task that takes readings until the engine stops. In a cluster only the leader needs it.
@@ -42,7 +70,8 @@ impl Admin {
             loop {
                 // After a failure the next interval is just longer.
                 if let Ok((now, readings)) = admin.read_all().await {
-                    admin.history.lock().record(now, readings);
+                    admin.history.latest.lock().record(now, &readings);
+                    admin.history.samples.lock().record(now, readings);
                 }
                 tokio::time::sleep(Duration::from_millis(INTERVAL)).await;
             }
@@ -87,12 +116,12 @@ impl Admin {
 
     pub(crate) async fn history(&self, subject: Subject) -> Result<api::History> {
         let (now, readings) = self.read_all().await?;
-        let mut samples = self.history.lock().read(&subject);
+        let mut samples = self.history.samples.lock().read(&subject);
         samples.retain(|(time, _)| time + INTERVAL_MIN <= now);
         samples.extend(readings.get(&subject).map(|it| (now, *it)));
         let earlier = samples.first().into_iter().chain(&samples);
-        let points = earlier.zip(&samples).map(|((began, before), (time, it))| {
-            let seconds = time.saturating_sub(*began).max(1) as f64 / 1000.0;
+        let points = earlier.zip(&samples).map(|(before, (time, it))| {
+            let (rate_in, rate_out) = rates::between(*before, (*time, *it));
             Point {
                 time: rfc3339(*time),
                 depth: it.depth,
@@ -101,9 +130,8 @@ impl Admin {
                 } else {
                     time.saturating_sub(it.oldest)
                 },
-                // A counter falls when a shard of a cluster moves to another node.
-                rate_in: it.entered.saturating_sub(before.entered) as f64 / seconds,
-                rate_out: it.left.saturating_sub(before.left) as f64 / seconds,
+                rate_in,
+                rate_out,
             }
         });
         Ok(api::History {

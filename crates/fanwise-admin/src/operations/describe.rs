@@ -42,13 +42,14 @@ impl Admin {
         };
         let (topics, queues, subscriptions) = self.engine.catalog(copy).await?;
         let topic = |it: &Arc<Topic>| {
-            topic_summary(
+            self.topic_summary(
                 it,
                 stats.topics.get(&it.meta.id).copied().unwrap_or_default(),
+                stats.now,
             )
         };
         let queue = |it: &Arc<Queue>| {
-            queue_summary(
+            self.queue_summary(
                 it,
                 stats.queues.get(&it.meta.id).copied().unwrap_or_default(),
                 stats.now,
@@ -56,6 +57,10 @@ impl Admin {
         };
         let posting = self.aws.posting().await?;
         let failures = post_failures(posting.subscribers);
+        let job = |status| api::Job {
+            rates: self.history.job_rates(&status, stats.now),
+            status,
+        };
         Ok(api::Overview {
             version: env!("CARGO_PKG_VERSION").into(),
             now: rfc3339(stats.now),
@@ -76,7 +81,7 @@ impl Admin {
                 .map(|(topic, it)| subscription_summary(topic, it, &failures))
                 .collect(),
             triggers: posting.triggers,
-            jobs,
+            jobs: jobs.into_iter().map(job).collect(),
         })
     }
 
@@ -96,7 +101,7 @@ impl Admin {
         let subscriptions = self.engine.catalog(own).await?;
         let failures = post_failures(self.aws.posting().await?.subscribers);
         Ok(api::TopicDetails {
-            topic: topic_summary(topic, counters.unwrap_or_default()),
+            topic: self.topic_summary(topic, counters.unwrap_or_default(), self.engine.now()),
             subscriptions: subscriptions
                 .iter()
                 .map(|it| subscription_summary(topic, it, &failures))
@@ -114,7 +119,7 @@ impl Admin {
         redrives.extend(self.topic_redrives.latest(queue.meta.id));
         redrives.sort_by(|a, b| b.started.cmp(&a.started));
         Ok(api::QueueDetails {
-            queue: queue_summary(queue, stats, self.engine.now()),
+            queue: self.queue_summary(queue, stats, self.engine.now()),
             redrives,
         })
     }
@@ -129,38 +134,44 @@ pub fn queue_api(meta: &Meta) -> Service {
     }
 }
 
-fn topic_summary(topic: &Topic, counters: TopicCounters) -> api::Topic {
-    api::Topic {
-        id: topic.meta.key.clone(),
-        name: topic.meta.name.clone(),
-        api: match topic.meta.api {
-            Api::Oci => Service::Oci,
-            _ => Service::Sns,
-        },
-        fifo: topic.ordering.is_fifo(),
-        archive_ms: topic.archive.map(|it| it.keep),
-        counters,
+impl Admin {
+    fn topic_summary(&self, topic: &Topic, counters: TopicCounters, now: Time) -> api::Topic {
+        api::Topic {
+            id: topic.meta.key.clone(),
+            name: topic.meta.name.clone(),
+            api: match topic.meta.api {
+                Api::Oci => Service::Oci,
+                _ => Service::Sns,
+            },
+            fifo: topic.ordering.is_fifo(),
+            archive_ms: topic.archive.map(|it| it.keep),
+            counters,
+            rate_in: self
+                .history
+                .topic_rate(topic.meta.id, counters.published, now),
+        }
     }
-}
 
-fn queue_summary(queue: &Queue, stats: QueueStats, now: Time) -> api::Queue {
-    api::Queue {
-        id: queue.meta.key.clone(),
-        name: queue.meta.name.clone(),
-        api: queue_api(&queue.meta),
-        fifo: queue.ordering.is_fifo(),
-        visibility_ms: queue.visibility,
-        delay_ms: queue.delay,
-        retention_ms: queue.retention,
-        dead_letter: queue.dead_letter.as_ref().map(|it| api::DeadLetter {
-            queue: it.queue.clone(),
-            max_receives: it.max_receives,
-        }),
-        depth: stats.depth,
-        groups: stats.groups,
-        blocked_groups: stats.blocked_groups,
-        oldest_age_ms: stats.oldest_enqueued.map(|it| now.saturating_sub(it)),
-        counters: stats.counters,
+    fn queue_summary(&self, queue: &Queue, stats: QueueStats, now: Time) -> api::Queue {
+        api::Queue {
+            id: queue.meta.key.clone(),
+            name: queue.meta.name.clone(),
+            api: queue_api(&queue.meta),
+            fifo: queue.ordering.is_fifo(),
+            visibility_ms: queue.visibility,
+            delay_ms: queue.delay,
+            retention_ms: queue.retention,
+            dead_letter: queue.dead_letter.as_ref().map(|it| api::DeadLetter {
+                queue: it.queue.clone(),
+                max_receives: it.max_receives,
+            }),
+            depth: stats.depth,
+            groups: stats.groups,
+            blocked_groups: stats.blocked_groups,
+            oldest_age_ms: stats.oldest_enqueued.map(|it| now.saturating_sub(it)),
+            counters: stats.counters,
+            rates: self.history.queue_rates(queue.meta.id, &stats, now),
+        }
     }
 }
 

@@ -16,6 +16,7 @@ mod selection;
 mod sql;
 mod tail;
 mod topic_redrive;
+mod topic_selection;
 mod why;
 
 use std::sync::Arc;
@@ -79,7 +80,7 @@ fn counted(count: u64, noun: &str) -> String {
     format!("{count} {noun}{}", if count == 1 { "" } else { "s" })
 }
 
-fn limit(given: Option<usize>, default: usize, max: usize) -> Result<usize> {
+pub fn limit(given: Option<usize>, default: usize, max: usize) -> Result<usize> {
     let limit = given.unwrap_or(default);
     match (1..=max).contains(&limit) {
         true => Ok(limit),

@@ -83,8 +83,8 @@ impl Admin {
 
     /// With `last`, the sample ends with the message at that offset.
     pub(super) async fn sample_topic(&self, topic: Id, last: Option<u64>) -> Result<Sample> {
-        if let Some(records) = Trial::kafka_sample(&self.engine, topic, LIMIT_MAX + 1, last).await?
-        {
+        let limits = (LIMIT_MAX + 1, BYTES_MAX);
+        if let Some(records) = Trial::kafka_sample(&self.engine, topic, limits, last).await? {
             let mut sample = Sample {
                 messages: records.into(),
                 bound: None,

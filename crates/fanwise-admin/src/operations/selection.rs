@@ -6,7 +6,7 @@ use fanwise_model::{Intervention, MessageChange, Queue};
 
 use super::render::batch_size;
 use super::search::Search;
-use super::wrong_cursor;
+use super::{Destination, wrong_cursor};
 use crate::Admin;
 use crate::api::{Refusal, Selection, SelectionPage};
 use crate::reply::Result;
@@ -27,20 +27,28 @@ impl Admin {
         if selection.dry_run {
             return Ok(page);
         }
-        let intervention = Intervention {
-            change: self.complete(queue, change, selection.to.as_deref())?,
-            takes_in_flight: selection.force,
-        };
-        for positions in positions.chunks(POSITIONS_MAX) {
-            for outcome in (self
-                .engine
-                .intervene(queue.meta.id, positions, &intervention))
-            .await?
-            {
-                match outcome {
-                    Ok(()) => page.done += 1,
-                    Err(cause) => *page.skipped.entry(cause).or_default() += 1,
+        let to = selection.to.map(|name| self.find_destination(&name));
+        let (id, takes_in_flight) = (queue.meta.id, selection.force);
+        let outcomes = match (to.transpose()?, change) {
+            (Some(Destination::Topic(topic)), MessageChange::Move(_)) => {
+                (self.move_to_topic(queue, &positions, &topic, takes_in_flight)).await?
+            }
+            (to, change) => {
+                let intervention = Intervention {
+                    change: self.complete(queue, change, to)?,
+                    takes_in_flight,
+                };
+                let mut outcomes = Vec::new();
+                for positions in positions.chunks(POSITIONS_MAX) {
+                    outcomes.extend(self.engine.intervene(id, positions, &intervention).await?);
                 }
+                outcomes
+            }
+        };
+        for outcome in outcomes {
+            match outcome {
+                Ok(()) => page.done += 1,
+                Err(cause) => *page.skipped.entry(cause).or_default() += 1,
             }
         }
         Ok(page)
@@ -51,14 +59,16 @@ impl Admin {
         &self,
         queue: &Queue,
         change: MessageChange,
-        to: Option<&str>,
+        to: Option<Destination>,
     ) -> Result<MessageChange> {
         let rule = queue.dead_letter.as_ref();
         match (change, to) {
-            (MessageChange::Move(_), _) => {
-                let to = to.map(|name| self.find_queue(name)).transpose()?;
-                Ok(MessageChange::Move(self.move_destination(queue, to)?))
+            (MessageChange::Move(_), None) => {
+                self.move_destination(queue, None).map(MessageChange::Move)
             }
+            (MessageChange::Move(_), Some(Destination::Queue(to))) => self
+                .move_destination(queue, Some(to))
+                .map(MessageChange::Move),
             (_, Some(_)) => Err(Refusal::invalid("only a redrive takes `to`")),
             (MessageChange::DeadLetter, _)
                 if rule.is_none_or(|it| self.engine.queue(&it.queue).is_none()) =>

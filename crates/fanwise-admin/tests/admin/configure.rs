@@ -1,5 +1,6 @@
 //! Creating, changing and deleting resources, and repeating a request.
 
+use fanwise_model::{Change, Error, Note};
 use serde_json::{Value, json};
 
 use crate::support::{Server, arn, each, request};
@@ -160,6 +161,61 @@ async fn a_request_that_is_repeated_with_its_id_is_done_once() {
     send("2", "b").await;
     let held = server.get("/admin/queues/q/messages").await;
     assert_eq!(each(&held["messages"], "body"), json!(["a", "a", "b"]));
+
+    // The catalog is all that a successor has. A note without an answer is what a crash in the middle leaves.
+    let successor = Server::on(server.engine.clone()).await;
+    let repeat = || {
+        successor.call(
+            "POST",
+            "/admin/queues/q/messages?request_id=1",
+            json!({ "body": "a" }),
+        )
+    };
+    assert_eq!(repeat().await.into_body(), first);
+    let interrupt = server.engine.edit(|edit| {
+        for note in edit.catalog().notes("admin/request/", None) {
+            edit.push(Change::PutNote(Note {
+                value: String::new(),
+                ..note.clone()
+            }));
+        }
+        Ok::<_, Error>(())
+    });
+    interrupt.await.unwrap();
+    let answer = repeat().await;
+    assert_eq!(answer.status(), 409);
+    assert_eq!(answer.body()["error"]["in_doubt"], true);
+    assert_eq!(server.get("/admin/queues/q").await["depth"]["visible"], 3);
+}
+
+#[tokio::test]
+async fn a_name_that_is_given_twice_is_refused() {
+    let server = Server::new().await;
+    server.queue("q", &[]).await;
+    #[rustfmt::skip]
+    let cases = [
+        ("POST", "/admin/queues/q/messages", r#"{"body": "m", "attributes": {"a": 1, "a": 2}}"#),
+        ("POST", "/admin/queues/q/import", r#"{"messages": [{"body": "m", "attributes": {"a": 1, "\u0061": 2}}]}"#),
+        ("PATCH", "/admin/queues/q", r#"{"settings": {"DelaySeconds": 1, "DelaySeconds": 2}}"#),
+    ];
+    for (method, path, body) in cases {
+        let request = request(method, path, &json!(null)).map(|_| body.into());
+        let answer = server.admin.handle(request).await;
+        assert_eq!(answer.status(), 400);
+        assert!(String::from_utf8_lossy(answer.body()).contains("is given twice"));
+    }
+}
+
+#[tokio::test]
+async fn a_refused_consumer_group_leaves_its_queue_as_it_was() {
+    let server = Server::new().await;
+    let queue = json!({ "name": "bills", "oci": true });
+    let id = server.post("/admin/topics", queue).await["id"].take();
+    let stored = || server.engine.topic(id.as_str().unwrap());
+    let (before, path) = (stored(), "/admin/topics/bills/subscriptions");
+    let group = json!({ "group": "g", "settings": { "filter": "=" } });
+    assert_eq!(server.call("POST", path, group).await.status(), 400);
+    assert_eq!(stored(), before);
 }
 
 #[tokio::test]

@@ -2,6 +2,7 @@
 
 mod configure;
 mod jobs;
+mod listing;
 mod metrics;
 mod operations;
 mod selection;

@@ -135,6 +135,48 @@ async fn a_held_message_needs_force_and_a_group_moves_in_order() {
 }
 
 #[tokio::test]
+async fn chosen_messages_go_to_a_topic_by_the_same_rules() {
+    let server = Server::new().await;
+    let queue = server.queue("q.fifo", &[]).await;
+    server.topic("t").await;
+    server.queue("copy", &[]).await;
+    server
+        .subscribe("t", "copy", &[("RawMessageDelivery", "true")])
+        .await;
+    let large = format!("bad{}", " ".repeat(300 << 10));
+    #[rustfmt::skip]
+    let sent = [
+        ("bad 1", "held"), ("bad 2", "held"), ("bad 3", "free"), ("good", "free"), ("bad 4", "free"), (&large, "large"),
+    ];
+    for (body, group) in sent {
+        let draft = json!({ "body": body, "group": group });
+        server.post("/admin/queues/q.fifo/messages", draft).await;
+    }
+    server.engine.receive(Receive::new(queue, 1)).await.unwrap();
+    let path = "/admin/queues/q.fifo/messages/redrive";
+    let first = server
+        .post(path, json!({ "search": "bad", "to": "t" }))
+        .await;
+    let skipped = json!({ "in_flight": 1, "not_first": 2, "not_for_topic": 1 });
+    assert_eq!((&first["done"], &first["skipped"]), (&json!(1), &skipped));
+    let behind = server
+        .post(path, json!({ "search": "bad 2", "to": "t" }))
+        .await;
+    assert_eq!(behind["skipped"], json!({ "not_first": 1 }));
+    let forced = json!({ "search": "bad", "to": "t", "force": true });
+    assert_eq!(server.post(path, forced).await["done"], 2);
+    let copies = json!(["bad 3", "bad 1", "bad 2"]);
+    assert_eq!(bodies(&server, "copy", "").await, copies);
+    let left = json!(["good", "bad 4", large]);
+    assert_eq!(bodies(&server, "q.fifo", "").await, left);
+    let gone = json!({ "positions": ["0", "99999999"], "to": "t" });
+    assert_eq!(
+        server.post(path, gone).await["skipped"],
+        json!({ "gone": 2 })
+    );
+}
+
+#[tokio::test]
 async fn the_history_ends_with_the_present() {
     let server = Server::new().await;
     server.topic("t").await;

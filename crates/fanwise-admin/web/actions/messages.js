@@ -4,8 +4,9 @@ import { change, post } from "../api.js";
 import { announce, ask, picker } from "../dialogs.js";
 import { h, update } from "../dom.js";
 import { count, counted } from "../format.js";
-import { catchUp, feedsOf, find, isDead, overview } from "../overview.js";
+import { catchUp, named } from "../overview.js";
 import { button, field } from "../parts.js";
+import { targetFor, targetsOf, usualTarget, warningAbout } from "./choices.js";
 
 const ACTIONS = {
   release: {
@@ -13,7 +14,7 @@ const ACTIONS = {
     done: "Released",
     effect: "Ends the consumer's lease, so that a receive can take it again.",
   },
-  redrive: { verb: "Redrive", done: "Moved", effect: "Moves it to the end of another queue, as a new message." },
+  redrive: { verb: "Redrive", done: "Moved", effect: "Moves it to another queue or to a topic, as a new message." },
   "dead-letter": { verb: "Dead-letter", done: "Dead-lettered", effect: "Moves it to the dead-letter queue." },
   delete: { verb: "Delete", done: "Deleted", effect: "This cannot be undone.", tone: "danger" },
 };
@@ -25,21 +26,14 @@ const CAUSES = {
   not_first: "behind an earlier message of the same group. Move or delete that one first, so that the order holds.",
   no_origin: "not from another queue. Try again with a queue to move to.",
   no_destination: "bound for a queue that no longer exists. Try again with a queue to move to.",
+  not_for_topic: "too large for a topic, or a row that an output dropped. Move it to a queue, or export it.",
 };
-
-/** The queues that `queue`'s messages can be moved to. */
-export function partnersOf(queue) {
-  const isPartner = (it) => it.id !== queue.id && it.api === queue.api && it.fifo === queue.fifo;
-  return [...overview.queues.values()].filter(isPartner);
-}
-
-export const isDisabled = (queue) => feedsOf(queue).some((it) => it.state === "disabled");
 
 /** The buttons for a message of a queue. */
 export function messageButtons(queue, message) {
   const isOffered = {
     release: message.state === "in_flight",
-    redrive: message.dead_letter_source || isDead(queue),
+    redrive: message.dead_letter_source || queue.takes_dead_letters,
     "dead-letter": queue.dead_letter,
     delete: true,
   };
@@ -60,7 +54,10 @@ function buttons(isOffered, suffix, open) {
 function askToAct(queue, name, selection, message) {
   const [{ verb, done, effect, tone }, steps] = [ACTIONS[name], ["queues", queue.id, "messages", name]];
   const [found, force] = [h("p"), h("input", { type: "checkbox" })];
-  const [to, suggestions] = picker(() => partnersOf(queue), { placeholder: "The queue where it failed" });
+  const [to, suggestions] = picker(targetsOf(queue), { placeholder: "The queue where it failed" });
+  const warning = h("small.warn");
+  if (name === "redrive") to.value = usualTarget(queue);
+  to.addEventListener("found", () => update(warning, warningAbout(named(to.found, to.value.trim()))));
   const total = { done: 0, skipped: {} };
   let [matched, cursor] = [1, undefined];
 
@@ -78,7 +75,7 @@ function askToAct(queue, name, selection, message) {
   }
 
   async function action({ show, signal }) {
-    const destination = to.value.trim() ? (find("queues", to.value.trim())?.id ?? to.value.trim()) : undefined;
+    const destination = await targetFor(queue, to.value.trim());
     do {
       const page = await change("POST", steps, { ...selection, force: force.checked, to: destination, cursor });
       [total.done, cursor] = [total.done + page.done, page.cursor];
@@ -110,7 +107,7 @@ function askToAct(queue, name, selection, message) {
     content: [
       message ? h("code.excerpt", message.preview) : found,
       h("p.muted", message ? effect : effect.replaceAll(/\bit\b/g, "each")),
-      name === "redrive" && [field("Move to", to), suggestions],
+      name === "redrive" && h("div.setting", field("Move to", to), suggestions, warning),
       name !== "release" &&
         h(
           "div.setting",

@@ -4,7 +4,7 @@ import { change } from "../api.js";
 import { announce, ask, askFor } from "../dialogs.js";
 import { h } from "../dom.js";
 import { counted, parsed } from "../format.js";
-import { catchUp, depthOf, feedsOf, overview, readersOf } from "../overview.js";
+import { catchUp, depthOf, overview, readersOf } from "../overview.js";
 import { href } from "../parts.js";
 import * as shared from "./settings.js";
 
@@ -48,10 +48,10 @@ function fields(isFifo, oldestMs) {
   ];
 }
 
-async function settingsOf(values, changed, isFifo, region) {
+async function settingsOf(values, changed, queueFor, isFifo, region) {
   const settings = shared.awsSettings(changed);
   if ("dead" in changed || "receives" in changed) {
-    const deadLetterTargetArn = values.dead && (await shared.deadLetterQueueFor(values.dead, isFifo, region));
+    const deadLetterTargetArn = values.dead && (await queueFor(values.dead, shared.forDeadLetters(isFifo, region)));
     settings.RedrivePolicy = deadLetterTargetArn && { deadLetterTargetArn, maxReceiveCount: values.receives };
   }
   return settings;
@@ -73,8 +73,11 @@ export function askToCreateQueue(name = "") {
     verb: "Create",
     async action(values, changed) {
       const [full, region] = [shared.withSuffix(values.name, isFifo(values)), values.region || undefined];
-      const settings = await settingsOf(values, changed, isFifo(values), region);
-      await shared.goToNew("queues", await change("POST", ["queues"], { name: full, region, settings }), full);
+      const created = await shared.creatingQueues(async (queueFor) => {
+        const settings = await settingsOf(values, changed, queueFor, isFifo(values), region);
+        return change("POST", ["queues"], { name: full, region, settings });
+      });
+      await shared.goToNew("queues", created, full);
     },
   });
 }
@@ -87,23 +90,23 @@ export async function askToEditQueue(queue) {
     fields: fields(() => queue.fifo, overview.queues.get(queue.id)?.oldest_age_ms),
     initial: { ...current, dead: overview.queues.get(dead)?.label ?? dead, receives: String(maxReceiveCount) },
     verb: "Save",
-    async action(values, changed) {
-      const settings = await settingsOf(values, changed, queue.fifo, shared.regionOf(queue));
-      await shared.save(["queues", queue.id], settings, queue.label);
-    },
+    action: (values, changed) =>
+      shared.creatingQueues(async (queueFor) => {
+        const settings = await settingsOf(values, changed, queueFor, queue.fifo, shared.regionOf(queue));
+        await shared.save(["queues", queue.id], settings, queue.label);
+      }),
   });
 }
 
 export function askToDeleteQueue(queue) {
-  const sources = [...overview.queues.values()].filter((it) => it.dead_letter?.queue === queue.id);
-  const [feeds, readers] = [feedsOf(queue), readersOf(queue)];
+  const [feeds, sources, readers] = [queue.subscription_count, queue.source_count, readersOf(queue)];
   shared.askToDelete({
     steps: ["queues", queue.id],
     name: queue.label,
-    queues: [queue],
+    held: depthOf(queue),
     effects: [
-      feeds.length > 0 && `${counted(feeds.length, "subscription")} to it will stay, with nowhere to deliver.`,
-      sources.length > 0 && `It takes the dead letters of ${counted(sources.length, "queue")}.`,
+      feeds > 0 && `${counted(feeds, "subscription")} to it will stay, with nowhere to deliver.`,
+      sources > 0 && `It takes the dead letters of ${counted(sources, "queue")}.`,
       readers.length > 0 && `The job ${readers[0].name} reads it.`,
     ],
     next: href("queues"),

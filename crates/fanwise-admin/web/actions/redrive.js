@@ -4,24 +4,19 @@ import { change, get, latest, repeat } from "../api.js";
 import { askFor } from "../dialogs.js";
 import { h, update } from "../dom.js";
 import { count, counted, moment } from "../format.js";
-import { catchUp, find, overview } from "../overview.js";
-import { attempt, button, linkTo } from "../parts.js";
-import { isDisabled, partnersOf } from "./messages.js";
+import { catchUp, named, overview } from "../overview.js";
+import { attempt, button, linkById } from "../parts.js";
+import { targetFor, targetsOf, usualTarget, warningAbout } from "./choices.js";
 
 const REFRESH_MS = 1000;
 /** How long the end of a redrive that went well is shown before it joins the earlier ones. */
 const RECENT_MS = 10 * 60_000;
 
 export function askToRedrive(queue, started) {
-  const topics = [...overview.topics.values()].filter((it) => it.api === "sns");
-  const targets = () => [...partnersOf(queue), ...topics.map((it) => ({ ...it, label: `topic ${it.label}` }))];
   const sources = [...overview.queues.values()].filter((it) => it.dead_letter?.queue === queue.id);
-  const job = [...overview.jobs.values()].find((it) => it.dead_letter_queue_id === queue.id);
-  const resolve = (text) => targets().find((it) => it.label === text) ?? find("queues", text) ?? find("topics", text);
-  function hint({ to }) {
-    const disabled = (to ? [resolve(to)] : sources).find((it) => it?.depth && isDisabled(it));
-    if (disabled) return h("span.warn", `The consumer group ${disabled.label} is disabled. Enable it first.`);
-    return resolve(to)?.label.startsWith("topic ") && "Every subscription and job of that topic gets them again.";
+  function hint({ to }, found) {
+    const warning = (to ? [named(found ?? [], to)] : sources).map(warningAbout).find(Boolean);
+    return warning && h("span.warn", warning);
   }
   askFor({
     title: `Redrive ${queue.label}`,
@@ -30,18 +25,18 @@ export function askToRedrive(queue, started) {
       {
         name: "to",
         label: "Move to",
-        items: targets,
+        items: targetsOf(queue),
         placeholder: "The queue where each failed",
         hint,
         blame: /destination/,
       },
       { name: "pace", label: "Messages a second", type: "number", placeholder: "No limit" },
     ],
-    initial: { to: job?.inputs.length === 1 ? targets().find((it) => it.id === job.inputs[0].source_id)?.label : "" },
+    initial: { to: usualTarget(queue) },
     verb: "Start moving",
     async action({ to, pace }) {
       if (pace && !/^[1-9]\d{0,8}$/.test(pace)) throw new Error("The pace must be a whole number, from 1");
-      const request = { to: to ? (resolve(to)?.id ?? to) : undefined, rate: Number(pace) || undefined };
+      const request = { to: await targetFor(queue, to), rate: Number(pace) || undefined };
       await change("POST", ["queues", queue.id, "redrive"], request);
       await started();
     },
@@ -49,7 +44,7 @@ export function askToRedrive(queue, started) {
 }
 
 function describe(task) {
-  const to = task.to && [" to ", linkTo(task.to, task.to, ["queues", "topics"])];
+  const to = task.to && [" to ", linkById(task.to)];
   const why = task.failure ?? task.note;
   return [`${count(task.moved)} of ${counted(task.total, "message")} moved`, to, why && `; ${why}`, "."];
 }

@@ -4,12 +4,12 @@ import { change, get } from "../api.js";
 import { announce, ask } from "../dialogs.js";
 import { h } from "../dom.js";
 import { counted, sentence } from "../format.js";
-import { catchUp, depthOf, find, overview, sum } from "../overview.js";
+import { catchUp, named } from "../overview.js";
 import { href } from "../parts.js";
+import { sqsQueues } from "./choices.js";
 
 export const number = (name, label, hint, more) => ({ name, label, hint, type: "number", isHalf: true, ...more });
 export const policy = (name, label, hint, more) => ({ name, label, hint, type: "code", isRare: true, ...more });
-export const sqsQueues = () => [...overview.queues.values()].filter((it) => it.api === "sqs");
 export const withSuffix = (name, isFifo) => (isFifo && !name.endsWith(".fifo") ? `${name}.fifo` : name);
 export const regionOf = ({ id }) => id.split(":")[3];
 
@@ -32,23 +32,42 @@ export const opening = (open) => () => open().catch((error) => announce(h("span.
 
 /** A field for a queue that is created if it does not exist. `hint` is for one that does. */
 export function queueField(name, label, hint, more) {
-  const explain = (values) =>
-    values[name] && !find("queues", values[name]) ? "There is no such queue yet, so it will be created." : hint;
+  function explain({ [name]: text }, found) {
+    const isNew = text && found && !named(found, text) && !named(found, `${text}.fifo`);
+    return isNew ? "There is no such queue yet, so it will be created." : hint;
+  }
   return { name, label, items: sqsQueues, hint: explain, ...more };
 }
 
-/** Gives the id of the queue that was typed in a `queueField`, after creating it if need be. */
-export async function queueFor(text, { isFifo, region, settings }) {
-  const known = find("queues", text) ?? find("queues", withSuffix(text, isFifo));
-  if (known || text.startsWith("arn:")) return known?.id ?? text;
-  const { id } = await change("POST", ["queues"], { name: withSuffix(text, isFifo), region, settings });
-  await catchUp();
-  return id;
+/**
+ * Runs `work`, which may call `queueFor` to get the id of the queue that was typed in a `queueField`.
+ * That creates a missing queue. If the server then refuses the rest of the work, the queue is deleted again.
+ */
+export async function creatingQueues(work) {
+  const created = [];
+  async function queueFor(text, { isFifo, region, settings }) {
+    const [found, name] = [await sqsQueues(text), withSuffix(text, isFifo)];
+    const isHere = (it) => it.name === name && regionOf(it) === region;
+    const known = named(found, text) ?? named(found, name) ?? found.find(isHere);
+    if (known || text.startsWith("arn:")) return known?.id ?? text;
+    const { id } = await change("POST", ["queues"], { name, region, settings });
+    created.push({ id, name });
+    return id;
+  }
+  try {
+    return await work(queueFor);
+  } catch (error) {
+    for (const { id, name } of error.isInDoubt ? [] : created) {
+      await change("DELETE", ["queues", id]).catch(() => {
+        error.message = `${sentence(error.message)} The queue ${name} was created first, and could not be deleted`;
+      });
+    }
+    throw error;
+  }
 }
 
-/** It keeps messages as long as SQS allows, since they wait there for a person. */
-export const deadLetterQueueFor = (text, isFifo, region) =>
-  queueFor(text, { isFifo, region, settings: { MessageRetentionPeriod: 1_209_600 } });
+/** For `queueFor`. It keeps messages as long as SQS allows, since they wait there for a person. */
+export const forDeadLetters = (isFifo, region) => ({ isFifo, region, settings: { MessageRetentionPeriod: 1_209_600 } });
 
 export async function goToNew(section, { id }, name) {
   await catchUp();
@@ -62,9 +81,8 @@ export async function save(steps, settings, name) {
   announce(`Saved ${name}.`);
 }
 
-/** `queues` go with it. Messages are destroyed only if the dialog has said so. */
-export function askToDelete({ steps, name, queues = [], effects, next }) {
-  const held = sum(queues, (it) => depthOf(overview.queues.get(it.id) ?? it));
+/** It takes `held` messages with it. Messages are destroyed only if the dialog has said so. */
+export function askToDelete({ steps, name, held, effects, next }) {
   ask({
     title: `Delete ${name}?`,
     content: [
@@ -84,9 +102,4 @@ export function askToDelete({ steps, name, queues = [], effects, next }) {
       announce(`Deleted ${name}.`);
     },
   });
-}
-
-/** The queues that are part of a subscription: a consumer group's two, or an HTTP endpoint's. */
-export function ownQueues({ queue }) {
-  return [queue, `${queue}-dlq`].map((id) => overview.queues.get(id)).filter((it) => it && it.api !== "sqs");
 }

@@ -3,7 +3,7 @@
 import { change } from "../api.js";
 import { announce, askFor } from "../dialogs.js";
 import { parsed } from "../format.js";
-import { catchUp, overview } from "../overview.js";
+import { catchUp, depthOf, overview, sum } from "../overview.js";
 import * as shared from "./settings.js";
 
 const COUNT = "deadLetterQueueDeliveryCount";
@@ -58,19 +58,19 @@ function groupSettings(changed) {
   return { ...changed, ...(COUNT in changed && { [COUNT]: Number(changed[COUNT] || -1) }) };
 }
 
-async function snsSettings(topic, changed, isFifo) {
+async function snsSettings(topic, changed, queueFor, isFifo) {
   const settings = shared.awsSettings(changed);
   if ("dead" in changed) {
-    const arn = changed.dead && (await shared.deadLetterQueueFor(changed.dead, isFifo, shared.regionOf(topic)));
+    const arn = changed.dead && (await queueFor(changed.dead, shared.forDeadLetters(isFifo, shared.regionOf(topic))));
     settings.RedrivePolicy = arn && { deadLetterTargetArn: arn };
   }
   return settings;
 }
 
-async function snsRequest(topic, values, changed) {
+async function snsRequest(topic, values, changed, queueFor) {
   const place = { isFifo: topic.fifo, region: shared.regionOf(topic) };
-  const queue = values.queue && (await shared.queueFor(values.queue, place));
-  const settings = await snsSettings(topic, changed, queue?.endsWith(".fifo"));
+  const queue = values.queue && (await queueFor(values.queue, place));
+  const settings = await snsSettings(topic, changed, queueFor, queue?.endsWith(".fifo"));
   return { queue, url: values.url, settings };
 }
 
@@ -102,8 +102,12 @@ export function askToSubscribe(topic) {
     fields: topic.api === "oci" ? oci : sns,
     verb: "Add",
     async action(values, { group, ...changed }) {
-      const request = group ? { group, settings: groupSettings(changed) } : await snsRequest(topic, values, changed);
-      await change("POST", ["topics", topic.id, "subscriptions"], request);
+      await shared.creatingQueues(async (queueFor) => {
+        const request = group
+          ? { group, settings: groupSettings(changed) }
+          : await snsRequest(topic, values, changed, queueFor);
+        await change("POST", ["topics", topic.id, "subscriptions"], request);
+      });
       await catchUp();
       announce(`Added the ${nounOf(topic)}.`);
     },
@@ -132,20 +136,26 @@ export async function askToEditSubscription(subscription) {
     fields: isOci ? [...oci, ENABLED] : sns,
     initial: { ...current, dead: overview.queues.get(dead)?.label ?? dead, [COUNT]: current[COUNT]?.replace("-1", "") },
     verb: "Save",
-    async action(_, changed) {
-      const isFifo = subscription.queue.endsWith(".fifo");
-      const settings = isOci ? groupSettings(changed) : await snsSettings(topic, changed, isFifo);
-      await shared.save(steps, settings, `the ${nounOf(topic)}`);
-    },
+    action: (_, changed) =>
+      shared.creatingQueues(async (queueFor) => {
+        const isFifo = subscription.queue.endsWith(".fifo");
+        const settings = isOci ? groupSettings(changed) : await snsSettings(topic, changed, queueFor, isFifo);
+        await shared.save(steps, settings, `the ${nounOf(topic)}`);
+      }),
   });
 }
 
+/** The queues that are part of a subscription: a consumer group's two, or an HTTP endpoint's. */
+function ownQueues({ queue }) {
+  return [queue, `${queue}-dlq`].map((id) => overview.queues.get(id)).filter((it) => it && it.api !== "sqs");
+}
+
 export function askToUnsubscribe(subscription) {
-  const [topic, queues] = [overview.topics.get(subscription.topic), shared.ownQueues(subscription)];
+  const [topic, queues] = [overview.topics.get(subscription.topic), ownQueues(subscription)];
   shared.askToDelete({
     steps: ["subscriptions", subscription.id],
     name: `the ${nounOf(topic)} ${labelOf(subscription)}`,
-    queues,
+    held: sum(queues, depthOf),
     effects: [`It will get no more messages of ${topic.label}.`, !queues.length && "The queue and its messages stay."],
   });
 }

@@ -4,7 +4,7 @@ import { change } from "../api.js";
 import { askFor } from "../dialogs.js";
 import { h } from "../dom.js";
 import { counted, parsed } from "../format.js";
-import { readersOf, subscriptionsOf } from "../overview.js";
+import { readersOf } from "../overview.js";
 import { href } from "../parts.js";
 import * as shared from "./settings.js";
 
@@ -104,16 +104,16 @@ export async function askToEditTopic(topic) {
 }
 
 export function askToDeleteTopic(topic) {
-  const [subscriptions, readers] = [subscriptionsOf(topic), readersOf(topic)];
+  const [subscriptions, readers] = [topic.subscription_count, readersOf(topic)];
   const own =
     topic.api === "oci"
-      ? `Its ${counted(subscriptions.length, "consumer group")} will go too.`
-      : `Its ${counted(subscriptions.length, "subscription")} will go too. SQS queues and their messages stay.`;
+      ? `Its ${counted(subscriptions, "consumer group")} will go too.`
+      : `Its ${counted(subscriptions, "subscription")} will go too. SQS queues and their messages stay.`;
   shared.askToDelete({
     steps: ["topics", topic.id],
     name: topic.label,
-    queues: subscriptions.flatMap(shared.ownQueues),
-    effects: [subscriptions.length > 0 && own, readers.length > 0 && `The job ${readers[0].name} reads it.`],
+    held: topic.held,
+    effects: [subscriptions > 0 && own, readers.length > 0 && `The job ${readers[0].name} reads it.`],
     next: href("topics"),
   });
 }

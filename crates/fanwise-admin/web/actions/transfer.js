@@ -1,9 +1,9 @@
 // Export to a file and import from one, in the JSON Lines of `fanwise export`.
 
-import { change, get, keepDigits } from "../api.js";
+import { change, get, keepDigits, randomId } from "../api.js";
 import { announce, ask } from "../dialogs.js";
 import { h, update } from "../dom.js";
-import { count, counted, sentence } from "../format.js";
+import { count, counted, repeatedName, sentence } from "../format.js";
 import { catchUp } from "../overview.js";
 import { encodingOf, field, saveFile } from "../parts.js";
 import { draft } from "../session.js";
@@ -69,8 +69,11 @@ function messageOf(text, defaultGroup) {
   try {
     record = JSON.parse(text, keepDigits);
   } catch (cause) {
-    throw new Error('it is not JSON; an import takes JSON Lines such as {"body": "text"}, as an export writes', { cause });
+    const advice = 'an import takes JSON Lines such as {"body": "text"}, as an export writes';
+    throw new Error(`it is not JSON; ${advice}`, { cause });
   }
+  const twice = repeatedName(text);
+  if (twice) throw new Error(`${twice} is given twice`);
   if (typeof record?.body !== "string") throw new Error('it is not an object with a "body" that is a string');
   const unknown = Object.keys(record).find((it) => !FIELDS.includes(it));
   if (unknown) throw new Error(`it has the unknown field ${JSON.stringify(unknown)}`);
@@ -88,7 +91,10 @@ async function importFile(steps, file, group, state, { show, signal, keep }) {
   const wrong = (number, error) => new Error(`Line ${count(number)}: ${error.message.replace(/\.$/, "")}`);
   async function send(lines) {
     if (!lines.length) return;
-    const { imported } = await change("POST", steps, { messages: lines.map((it) => it.message) });
+    // The id is kept, so that a batch whose answer was lost goes in once, also after a reload.
+    const [body, id] = [{ messages: lines.map((it) => it.message) }, `${state.id}-${lines[0].number}`];
+    keep(state);
+    const { imported } = await change("POST", steps, body, { request_id: id });
     Object.assign(state, { imported: state.imported + imported, line: lines.at(-1).number });
     keep(state);
     show(progress(`${count(state.imported)} imported`, lines.at(-1).bytes, file.size));
@@ -143,14 +149,15 @@ export function askToImport(section, target) {
     verb: "Import",
     async action(context) {
       const stored = unfinished();
-      const state = (resumes.checked && stored.get()) || { imported: 0, line: 0 };
+      const state = (resumes.checked && stored.get()) || { imported: 0, line: 0, id: randomId() };
       const steps = [section, target.id, "import"];
       try {
         await importFile(steps, file.files[0], group.value || undefined, state, { ...context, keep: stored.set });
       } catch (error) {
         if (state.line)
           error.message = `${sentence(error.message)} ${counted(state.imported, "message")} went in before that`;
-        resumes.checked ||= state.line > 0;
+        if (error.isInDoubt && !error.isRepeatable) stored.set({ ...state, id: randomId() });
+        resumes.checked = true;
         offerToResume();
         throw error;
       } finally {

@@ -4,8 +4,8 @@ import { get, latest, repeat } from "../api.js";
 import { h, update } from "../dom.js";
 import { count, counted, span } from "../format.js";
 import { messageRow } from "../messages.js";
-import { depthOf, overview } from "../overview.js";
-import { badge, empty, failure, heading, href, matches, rangePager, searchBox } from "../parts.js";
+import { depthOf, followList, overview } from "../overview.js";
+import { badge, empty, failure, heading, href, rangePager, searchBox } from "../parts.js";
 import { remembered } from "../session.js";
 
 const QUEUES_A_PAGE = 10;
@@ -43,12 +43,8 @@ async function diagnose(queue, query, node) {
   return { ...why, list: items.length > 0 && h("ul.groups", items) };
 }
 
-/** Draws what `read` gives, again and again. Gives a function that does so at once. */
-function keepCurrent(signal, content, read) {
-  const draw = latest(read, (fresh, error) => update(content, error ? failure(error) : fresh));
-  repeat(signal, REFRESH_MS, draw);
-  return draw;
-}
+/** Gives a function that draws what `read` gives. */
+const drawing = (content, read) => latest(read, (fresh, error) => update(content, error ? failure(error) : fresh));
 
 export function diagnosis(queue, signal) {
   const content = h("div");
@@ -56,7 +52,7 @@ export function diagnosis(queue, signal) {
   const box = remembered(searchBox(label), "why", queue.id);
   let offset = 0;
   const go = (to) => ((offset = to), draw());
-  const draw = keepCurrent(signal, content, async () => {
+  const draw = drawing(content, async () => {
     const group = box.value.trim();
     const why = await diagnose(queue, { group, offset: !group && offset, limit: GROUPS_A_PAGE }, content);
     if (offset >= why.blocked_groups) offset = 0;
@@ -65,13 +61,14 @@ export function diagnosis(queue, signal) {
     return h("div.panel", h("div.findings", findings), why.list, pages);
   });
   box.addEventListener("input", draw);
+  repeat(signal, REFRESH_MS, draw);
   return h("div.stack", h("div.toolbar", box), content);
 }
 
 export function blockedPage(signal) {
   const [content, box] = [h("div.stack"), remembered(searchBox("Find a queue"), "find", "blocked")];
-  let start = 0;
-  const go = (to) => ((start = to), draw());
+  let offset = 0;
+  const go = (to) => ((offset = to), reload());
   async function section(queue) {
     const shown = [...content.children].find((it) => it.dataset.key === queue.id);
     const why = await diagnose(queue, { limit: GROUPS_A_SECTION }, shown);
@@ -84,16 +81,19 @@ export function blockedPage(signal) {
     );
     return why.list && h("section.panel", { "data-key": queue.id }, title, why.list, more && h("p.footnote", more));
   }
-  const draw = keepCurrent(signal, content, async () => {
-    const open = new Set([...content.querySelectorAll("section:has([open])")].map((it) => it.dataset.key));
-    const isListed = (it) => (it.blocked_groups > 0 || open.has(it.id)) && matches(box, it.label);
-    const queues = [...overview.queues.values()].filter(isListed).sort((a, b) => b.oldest_age_ms - a.oldest_age_ms);
-    if (start >= queues.length) start = 0;
-    const sections = (await Promise.all(queues.slice(start, start + QUEUES_A_PAGE).map(section))).filter(Boolean);
-    if (sections.length) return [sections, rangePager(start, QUEUES_A_PAGE, queues.length, go)];
+  function request() {
+    const open = [...content.querySelectorAll("section:has([open])")].map((it) => it.dataset.key);
+    const order = { sort: "oldest", descending: true, offset, limit: QUEUES_A_PAGE };
+    return { list: "blocked", search: box.value, with: open, ...order };
+  }
+  const draw = drawing(content, async () => {
+    const { page, queues, found, offset: start } = overview;
+    const sections = (await Promise.all(page.map((id) => section(queues.get(id))))).filter(Boolean);
+    if (sections.length) return [sections, rangePager(start, QUEUES_A_PAGE, found, go)];
     const title = box.value.trim() ? "No group is blocked in such a queue" : "No group is blocked";
     return h("div.panel", empty(title, "A FIFO group appears here while its first message is in flight or delayed."));
   });
+  const reload = followList(signal, request, draw);
   box.addEventListener("input", () => go(0));
   const subtitle = "A FIFO group hands out nothing more until its first message is deleted or comes back.";
   return [heading("Blocked groups", subtitle, box), content];

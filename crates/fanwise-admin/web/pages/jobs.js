@@ -3,9 +3,9 @@
 import { askToDeleteJob, askToSkip, askToStartFrom, command, download } from "../actions/jobs.js";
 import { get, latest } from "../api.js";
 import { h, update } from "../dom.js";
-import { clock, count, indented, moment, rate, sentence, span } from "../format.js";
+import { clock, count, indented, moment, rate, sentence, span, withLocalTimes } from "../format.js";
 import { graphs } from "../graphs.js";
-import { overview, sum, watchOne } from "../overview.js";
+import { sum, watchOne } from "../overview.js";
 import { attempt, badge, button, empty, failure, figures, heading, href, jobBadge, linkTo, toned } from "../parts.js";
 import { listPage, table } from "../tables.js";
 
@@ -15,7 +15,7 @@ export const jobDrops = (job) => job.counts.dropped + sum(job.outputs, (it) => i
 
 /** The page has a button where the server names a command. */
 const explained = ({ message }) =>
-  message.replace(/run `fanwise job skip \S+` to dead-letter the event/, "skip the event");
+  withLocalTimes(message).replace(/run `fanwise job skip \S+` to dead-letter the event/, "skip the event");
 
 function errorCell(job) {
   const error = job.last_error;
@@ -29,7 +29,7 @@ const COLUMNS = [
   ["State", jobBadge, "badges", (it) => it.state],
   ["Unread", (it) => toned(it.backlog), "number", (it) => it.backlog],
   ["Watermark delay", (it) => span(it.watermark_delay_ms), "number", (it) => it.watermark_delay_ms],
-  ["In", (it) => rate(it.rateIn), "number", (it) => it.rateIn],
+  ["In", (it) => rate(it.rate_in), "number", (it) => it.rate_in],
   ["Rows written", (it) => count(written(it)), "number", written],
   ["Dropped", (it) => toned(jobDrops(it), "warn"), "number", jobDrops],
   ["Error", errorCell, "prose"],
@@ -44,7 +44,7 @@ export function jobsPage(signal) {
     title: "Jobs",
     subtitle: () => "SQL over live topics and queues, with each result written once.",
     columns: COLUMNS,
-    items: () => [...overview.jobs.values()],
+    kind: "jobs",
     none: () => empty("No jobs yet", "Try a query on recent messages, and then make it a job.", create()),
     controls: create(),
   });
@@ -61,7 +61,7 @@ const REFERENCES = [
   ["Reference data", (it) => it.name, "name"],
   [
     "From",
-    (it) => [it.source, it.error && h("p.bad", `Failing since ${moment(it.failing_since)}: ${it.error.message}`)],
+    (it) => [it.source, it.error && h("p.bad", `Failing since ${moment(it.failing_since)}: ${explained(it.error)}`)],
     "prose",
   ],
   ["Changed", (it) => (it.changed ? moment(it.changed) : "–"), "prose"],
@@ -121,7 +121,7 @@ function summary(job) {
       figures(
         ["Unread", count(job.backlog)],
         ["Watermark delay", span(job.watermark_delay_ms)],
-        ["In", rate(job.rateIn)],
+        ["In", rate(job.rate_in)],
         ["Events read", count(counts.events)],
         ["Rows written", count(written(job))],
         ["Dropped", count(jobDrops(job)), jobDrops(job) > 0 && "warn"],

@@ -1,19 +1,18 @@
 // The map: a lane for each topic, with what its messages reach and where they go when they fail.
 
 import { askToCreateQueue } from "../actions/queues.js";
-import { askToSubscribe, labelOf } from "../actions/subscriptions.js";
+import { askToSubscribe } from "../actions/subscriptions.js";
 import { askToCreateTopic } from "../actions/topics.js";
 import { h, update } from "../dom.js";
 import { count, counted, rate, short, span } from "../format.js";
 import { sparkline } from "../graphs.js";
-import { depthOf, isDead, overview, queueDrops, sum, topicDrops, triggersOf, watch } from "../overview.js";
-import { badge, button, countedSince, empty, figures, heading, href, jobBadge, kindBadges, matches } from "../parts.js";
+import { depthOf, followList, overview, triggersOf } from "../overview.js";
+import { badge, button, countedSince, empty, figures, heading, href, jobBadge, kindBadges } from "../parts.js";
 import { searchBox, subscriptionBadges, triggerBadge } from "../parts.js";
 import { remembered } from "../session.js";
 import { jobDrops } from "./jobs.js";
 
 const BRANCHES_MAX = 150;
-const LANE_BRANCHES_MAX = 25;
 
 const stat = (value, label, tone) => h("span", { class: tone }, h("b", value), " ", label);
 
@@ -27,22 +26,21 @@ function card(kind, it, badges, ...stats) {
 }
 
 function topicCard(topic) {
-  const drops = topicDrops(topic);
+  const drops = topic.dropped;
   const node = card(
     "topics",
     topic,
     kindBadges(topic),
-    stat(rate(topic.rateIn), "in"),
+    stat(rate(topic.rate_in), "in"),
     drops > 0 && stat(short(drops), "dropped", "warn"),
   );
-  node.append(sparkline(topic.trend()));
+  node.append(sparkline(topic.trend));
   return node;
 }
 
 function queueCard(queue) {
   // An OCI queue's own drops are on its card, not on its primary group's.
-  const whole = overview.topics.get(queue.id);
-  const [depth, drops] = [depthOf(queue), queueDrops(queue) - (whole ? topicDrops(whole) : 0)];
+  const [depth, drops] = [depthOf(queue), queue.dropped - (overview.topics.get(queue.id)?.dropped ?? 0)];
   return card(
     "queues",
     queue,
@@ -52,8 +50,8 @@ function queueCard(queue) {
       triggersOf(queue).map(triggerBadge),
     ],
     stat(short(depth), "queued"),
-    stat(rate(queue.rateIn), "in"),
-    stat(rate(queue.rateOut), "out"),
+    stat(rate(queue.rate_in), "in"),
+    stat(rate(queue.rate_out), "out"),
     queue.fifo && queue.groups > 0 && stat(short(queue.groups), queue.groups === 1 ? "group" : "groups"),
     queue.oldest_age_ms >= 5000 && stat(span(queue.oldest_age_ms), "oldest"),
   );
@@ -93,7 +91,7 @@ function branch({ label, isFlowing, target, after }) {
 /** `other` is the dead-letter queue of the subscription that leads here. */
 function queueBranch(queue, label, other) {
   const after = [...new Set([queue.dead_letter?.queue, other])].map(deadLetterCard);
-  return branch({ label, isFlowing: queue.rateIn > 0, target: queueCard(queue), after });
+  return branch({ label, isFlowing: queue.rate_in > 0, target: queueCard(queue), after });
 }
 
 function subscriptionBranch(subscription) {
@@ -115,93 +113,51 @@ function jobBranch(job) {
     job,
     jobBadge(job),
     stat(short(job.backlog), "unread"),
-    stat(rate(job.rateIn), "in"),
+    stat(rate(job.rate_in), "in"),
     stat(span(job.watermark_delay_ms), "delay"),
     jobDrops(job) > 0 && stat(short(jobDrops(job)), "dropped", "warn"),
   );
   return branch({
     label: badge("SQL job", "info"),
-    isFlowing: job.rateIn > 0,
+    isFlowing: job.rate_in > 0,
     target,
     after: [...job.outputs.map(outputCard), deadLetterCard(job.dead_letter_queue_id)],
   });
 }
 
-/** Each has a name, a function that draws its source, and branches that each have the names on them and such a function. */
-function lanes() {
-  const { topics, queues, jobs, subscriptions } = overview;
-  const all = new Map(
-    [...topics.values()].map((it) => [it.id, { name: it.label, topic: it, source: () => topicCard(it), branches: [] }]),
-  );
-  const placed = new Set();
-  /** Gives the names of these queues, which are on the map from now on. */
-  const place = (...ids) => ids.filter((id) => queues.has(id) && placed.add(id)).map((id) => queues.get(id).label);
-  for (const it of subscriptions.toSorted((a, b) => b.live - a.live)) {
-    const names = [labelOf(it), ...place(it.queue, queues.get(it.queue)?.dead_letter?.queue, it.dead_letter_queue)];
-    all.get(it.topic)?.branches.push({ names, draw: () => subscriptionBranch(it) });
-  }
-  for (const job of jobs.values()) {
-    const outputs = job.outputs.map((it) => queues.get(it.target_id)?.label ?? it.name);
-    const names = [job.name, ...outputs, ...place(job.dead_letter_queue_id)];
-    for (const input of job.inputs) {
-      const [id, queue] = [input.source_id ?? input.source, queues.get(input.source_id)];
-      const elsewhere = () => h("div.card.missing", h("div.title", h("strong", input.source)));
-      const source = queue ? () => queueCard(queue) : elsewhere;
-      if (!all.has(id)) all.set(id, { name: queue?.label ?? input.source, source, branches: [] });
-      if (all.get(id).branches.at(-1)?.names !== names)
-        all.get(id).branches.push({ names, draw: () => jobBranch(job) });
-      placed.add(id);
-    }
-  }
-  const rest = [...queues.values()].filter((it) => !placed.has(it.id));
-  const behind = new Map(rest.map((it) => [it, place(it.dead_letter?.queue)]));
-  const branches = rest
-    .filter((it) => it.dead_letter || !placed.has(it.id))
-    .map((it) => ({ names: [it.label, ...behind.get(it)], draw: () => queueBranch(it) }));
-  const source = () =>
-    h("div.card.missing", h("div.title", h("strong", "Direct senders")), h("div.stats", "Queues with no topic"));
-  return [...all.values(), ...(branches.length ? [{ name: "", source, branches }] : [])];
+function sourceCard(id) {
+  if (overview.topics.has(id)) return topicCard(overview.topics.get(id));
+  if (overview.queues.has(id)) return queueCard(overview.queues.get(id));
+  const title = h("div.title", h("strong", id ?? "Direct senders"));
+  return h("div.card.missing", title, !id && h("div.stats", "Queues with no topic"));
 }
 
-function drawLanes(box) {
-  const drawn = [];
-  let [room, hidden] = [BRANCHES_MAX, 0];
-  for (const { name, topic, source, branches } of lanes()) {
-    const wanted = branches.filter((it) => matches(box, name, ...it.names));
-    if (!wanted.length && !matches(box, name)) continue;
-    if (room <= 0) {
-      hidden += 1;
-      continue;
-    }
-    const shown = wanted.slice(0, LANE_BRANCHES_MAX).map((it) => it.draw());
-    const left = wanted.length - shown.length;
-    room -= shown.length || 1;
-    drawn.push(
-      h(
-        "section.lane",
-        { "aria-label": name || "Queues with no topic", "data-key": topic?.id },
-        source(),
-        h(
-          "div.branches",
-          shown,
-          !shown.length &&
-            h(
-              "p.aside",
-              "Its messages reach no queue. ",
-              button("Add a subscription", () => askToSubscribe(topic), { class: "link" }),
-            ),
-          left > 0 &&
-            h(
-              "p.aside",
-              `${count(left)} more. Search, or see `,
-              h("a", { href: topic ? href("topics", topic.id) : href("queues") }, "them all"),
-              ".",
-            ),
-        ),
-      ),
-    );
-  }
-  if (!drawn.length) return empty("Nothing matches", "Try a part of a topic's, queue's or job's name.");
+function lane({ source, subscriptions, jobs, queues, more }) {
+  const topic = overview.topics.get(source);
+  const branches = [
+    ...subscriptions.map((id) => subscriptionBranch(overview.subscriptions.get(id))),
+    ...jobs.map((name) => jobBranch(overview.jobs.get(name))),
+    ...queues.map((id) => queueBranch(overview.queues.get(id))),
+  ];
+  const label = (topic ?? overview.queues.get(source))?.label ?? source ?? "Queues with no topic";
+  const subscribe = button("Add a subscription", () => askToSubscribe(topic), { class: "link" });
+  const all = h("a", { href: topic ? href("topics", topic.id) : href(source ? "jobs" : "queues") }, "them all");
+  return h(
+    "section.lane",
+    { "aria-label": label, "data-key": source },
+    sourceCard(source),
+    h(
+      "div.branches",
+      branches,
+      !branches.length && h("p.aside", "Its messages reach no queue. ", subscribe),
+      more > 0 && h("p.aside", `${count(more)} more. Search, or see `, all, "."),
+    ),
+  );
+}
+
+function lanes() {
+  const [drawn, hidden] = [overview.lanes.map(lane), overview.found - overview.lanes.length];
+  if (!drawn.length) return h("div.panel", empty("Nothing matches", "Try a part of a topic's, queue's or job's name."));
   const columns = h(
     "div.columns",
     { "aria-hidden": "true" },
@@ -213,23 +169,22 @@ function drawLanes(box) {
     hidden > 0 &&
       h(
         "p.footnote",
-        `${counted(hidden, "more topic")}. Search, or see `,
-        h("a", { href: href("topics") }, "them all"),
+        `${counted(hidden, "more row")}. Search, or see all `,
+        h("a", { href: href("topics") }, "topics"),
+        " and ",
+        h("a", { href: href("queues") }, "queues"),
         ".",
       ),
   );
 }
 
 function totals() {
-  const [topics, queues] = [[...overview.topics.values()], [...overview.queues.values()]];
-  const working = queues.filter((it) => !isDead(it));
-  const total = (items, name) => (items.some((it) => it[name] !== null) ? sum(items, (it) => it[name]) : null);
-  const [dead, blocked] = [sum(queues.filter(isDead), depthOf), sum(queues, (it) => it.blocked_groups)];
+  const { rate_in: published, rate_out: consumed, blocked_groups: blocked, dead_letters: dead } = overview.totals;
   return figures(
-    ["Published", rate(total(topics, "rateIn"))],
-    ["Consumed", rate(total(queues, "rateOut"))],
-    ["Queued", short(sum(working, depthOf))],
-    ["Oldest message", span(working.reduce((oldest, it) => Math.max(oldest, it.oldest_age_ms), 0) || null)],
+    ["Published", rate(published)],
+    ["Consumed", rate(consumed)],
+    ["Queued", short(overview.totals.queued)],
+    ["Oldest message", span(overview.totals.oldest_age_ms)],
     ["Blocked groups", short(blocked), blocked > 0 && "warn"],
     ["Dead letters", short(dead), dead > 0 && "bad"],
   );
@@ -237,10 +192,10 @@ function totals() {
 
 /** Leads from an empty server to its first delivered message, and gives nothing after that or on a server in use. */
 function firstSteps() {
-  const { topics, queues, subscriptions, jobs } = overview;
-  const [topic] = topics.values();
-  const isUsed = [...queues.values()].some((it) => it.counters.enqueued + depthOf(it) > 0);
-  if (isUsed || jobs.size > 0 || topics.size > 1 || subscriptions.length > 1 || queues.size > 2) return null;
+  const { topics, queues, subscriptions, enqueued, queued, dead_letters: dead } = overview.totals;
+  const [topic] = overview.topics.values();
+  const isUsed = enqueued + queued + dead + overview.jobs.size > 0;
+  if (isUsed || topics > 1 || subscriptions > 1 || queues > 2) return null;
   const primary = { class: "primary" };
   const steps = [
     ["Create a topic", "Producers publish to it.", () => button("Create a topic", () => askToCreateTopic(), primary)],
@@ -255,7 +210,7 @@ function firstSteps() {
       () => h("a.button.primary", { href: href("topics", topic.id) }, "Publish a message"),
     ],
   ];
-  const reached = topic ? 1 + subscriptions.length : 0;
+  const reached = topic ? 1 + subscriptions : 0;
   const step = ([title, text, control], at) =>
     h(
       "li",
@@ -281,15 +236,16 @@ function firstSteps() {
 
 export function mapPage(signal) {
   const [content, about] = [h("div.stack"), h("span")];
-  const box = remembered(searchBox("Find by name", draw), "find", "map");
+  const box = remembered(searchBox("Find by name"), "find", "map");
   function draw() {
-    const isEmpty = overview.topics.size + overview.queues.size + overview.jobs.size === 0;
+    const isEmpty = overview.totals.topics + overview.totals.queues + overview.jobs.size === 0;
     const state = isEmpty ? "No topics or queues yet." : `${countedSince()}.`;
     box.hidden = isEmpty;
     update(about, `Where messages go, and where they wait. ${state}`);
-    update(content, firstSteps(), !isEmpty && [totals(), drawLanes(box)]);
+    update(content, (isEmpty || !box.value) && firstSteps(), !isEmpty && [totals(), lanes()]);
   }
-  watch(signal, draw);
+  const request = () => ({ list: "map", search: box.value, limit: BRANCHES_MAX });
+  box.addEventListener("input", followList(signal, request, draw));
   const controls = [button("New topic", () => askToCreateTopic()), button("New queue", () => askToCreateQueue())];
   return [heading("Map", about, box, controls), content];
 }

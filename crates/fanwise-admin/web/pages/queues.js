@@ -10,45 +10,40 @@ import { h, update } from "../dom.js";
 import { bytes, count, counted, moment, rate, span } from "../format.js";
 import { graphs } from "../graphs.js";
 import { browser, tail } from "../messages.js";
-import { feedsOf, isDead, overview, queueDrops, readersOf, triggersOf, watchOne } from "../overview.js";
+import { overview, readersOf, triggersOf, watchOne } from "../overview.js";
 import { badge, button, countedSince, empty, figures, heading, href, kindBadges, linkTo } from "../parts.js";
 import { subscriptionBadges, tabs, toned, triggerBadge } from "../parts.js";
 import { listPage, table } from "../tables.js";
 import { diagnosis } from "./blocked.js";
 
-const FEEDS_MAX = 5;
-
 /** The subscription that a consumer group's or HTTP endpoint's queue is part of. */
-const ownerOf = (queue) => (queue.api === "sqs" ? undefined : feedsOf(queue)[0]);
+const ownerOf = (queue) => (queue.api === "sqs" ? undefined : queue.feeds[0]);
 
 const badges = (it) => [
   kindBadges(it),
-  isDead(it) && badge("dead letters"),
+  it.takes_dead_letters && badge("dead letters"),
   ownerOf(it) && subscriptionBadges(ownerOf(it)),
   triggersOf(it).map(triggerBadge),
 ];
 
-const figure = (title, read, tone) => [title, (it) => toned(read(it), tone?.(it)), "number", read];
+const figure = (title, sort, read, tone) => [title, (it) => toned(read(it), tone?.(it)), "number", sort];
 
 const COLUMNS = [
-  ["Name", (it) => h("a", { href: href("queues", it.id), title: it.id }, it.label), "name", (it) => it.label],
+  ["Name", (it) => h("a", { href: href("queues", it.id), title: it.id }, it.label), "name", "name"],
   ["Kind", badges, "badges"],
   figure(
     "Waiting",
+    "waiting",
     (it) => it.depth.visible,
-    (it) => isDead(it) && "bad",
+    (it) => it.takes_dead_letters && "bad",
   ),
-  figure("In flight", (it) => it.depth.in_flight),
-  figure("Delayed", (it) => it.depth.delayed),
-  figure(
-    "Blocked",
-    (it) => it.blocked_groups,
-    () => "warn",
-  ),
-  figure("Dropped", queueDrops, () => "bad"),
-  ["Oldest", (it) => span(it.oldest_age_ms), "number", (it) => it.oldest_age_ms],
-  ["In", (it) => rate(it.rateIn), "number", (it) => it.rateIn],
-  ["Out", (it) => rate(it.rateOut), "number", (it) => it.rateOut],
+  figure("In flight", "in_flight", (it) => it.depth.in_flight),
+  figure("Delayed", "delayed", (it) => it.depth.delayed),
+  ["Blocked", (it) => toned(it.blocked_groups, "warn"), "number", "blocked"],
+  ["Dropped", (it) => toned(it.dropped, "bad"), "number", "dropped"],
+  ["Oldest", (it) => span(it.oldest_age_ms), "number", "oldest"],
+  ["In", (it) => rate(it.rate_in), "number", "rate_in"],
+  ["Out", (it) => rate(it.rate_out), "number", "rate_out"],
 ];
 
 const TRIGGER_COLUMNS = [
@@ -67,7 +62,7 @@ export function queuesPage(signal) {
     subtitle: () =>
       `SQS queues, OCI consumer groups and HTTP deliveries. Drops are ${countedSince().replace("C", "c")}.`,
     columns: COLUMNS,
-    items: () => [...overview.queues.values()],
+    kind: "queues",
     none: () => empty("No queues yet", "A queue holds messages until a consumer deletes them.", create()),
     controls: create(),
   });
@@ -80,8 +75,8 @@ function deadLetterRule({ dead_letter: rule }) {
 }
 
 function summary(queue) {
-  const { depth, counters } = queue;
-  const [feeds, whole, failure] = [feedsOf(queue), overview.topics.get(queue.id), ownerOf(queue)?.failure];
+  const { depth, counters, feeds, subscription_count: fed } = queue;
+  const [whole, failure] = [overview.topics.get(queue.id), ownerOf(queue)?.failure];
   const counts = { ...counters, "taken by no consumer group": whole?.counters.unmatched };
   const shown = Object.entries(counts).filter(([name, value]) => value || name === "enqueued");
   const blocked = `${count(queue.blocked_groups)} of ${count(queue.groups)}`;
@@ -92,8 +87,8 @@ function summary(queue) {
       ["Delayed", count(depth.delayed)],
       ["Oldest", span(queue.oldest_age_ms)],
       queue.fifo && ["Blocked groups", blocked, queue.blocked_groups > 0 && "warn"],
-      ["In", rate(queue.rateIn)],
-      ["Out", rate(queue.rateOut)],
+      ["In", rate(queue.rate_in)],
+      ["Out", rate(queue.rate_out)],
     ),
     h(
       "p.settings",
@@ -101,8 +96,8 @@ function summary(queue) {
       h("span", `Visibility ${span(queue.visibility_ms)}`),
       h("span", `Retention ${span(queue.retention_ms)}`),
       queue.dead_letter && deadLetterRule(queue),
-      feeds.slice(0, FEEDS_MAX).map((it) => h("span", "From ", linkTo(it.topic))),
-      feeds.length > FEEDS_MAX && h("span", `and ${counted(feeds.length - FEEDS_MAX, "more topic")}`),
+      feeds.map((it) => h("span", "From ", linkTo(it.topic))),
+      fed > feeds.length && h("span", `and ${counted(fed - feeds.length, "more topic")}`),
       readersOf(queue).map((it) => h("span", "Read by the job ", h("a", { href: href("jobs", it.name) }, it.name))),
     ),
     h(

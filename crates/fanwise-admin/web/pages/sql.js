@@ -4,7 +4,7 @@ import { call, get, post } from "../api.js";
 import { askFor } from "../dialogs.js";
 import { h, update } from "../dom.js";
 import { editor } from "../editor.js";
-import { clock, counted, span } from "../format.js";
+import { clock, counted, span, withLocalTimes } from "../format.js";
 import { overview } from "../overview.js";
 import { attempt, button, empty, failure, field, heading, href } from "../parts.js";
 import { draft, remembered } from "../session.js";
@@ -53,7 +53,8 @@ function results(
   job,
 ) {
   if (inputs.every((it) => it.events === 0)) {
-    const advice = "The server collects them from now on, for 15 minutes. Publish some, and run the query again.";
+    const source = job ? "The job's inputs hold none." : "The server collects them from now on, for 15 minutes.";
+    const advice = `${source} Publish some, and run the query again.`;
     return h("div.panel", empty("No recent messages yet", advice));
   }
   const tolerances = time && `Events may be ${span(time.late_ms)} late and ${span(time.out_of_order_ms)} out of order`;
@@ -72,9 +73,9 @@ function results(
       h(
         "p.notice.warn",
         `${counted(moved, "event")} got a later time than stated, as in a job, and may be in the wrong window. `,
-        `The first: ${firstMove}. ${cure} to keep their times.`,
+        `The first: ${withLocalTimes(firstMove)}. ${cure} to keep their times.`,
       ),
-    dropped > 0 && h("p.notice.warn", `${counted(dropped, "event")} dropped. The first: ${firstDrop}.`),
+    dropped > 0 && h("p.notice.warn", `${counted(dropped, "event")} dropped. The first: ${withLocalTimes(firstDrop)}.`),
     stop && failure({ message: `The query stopped, as a job would: ${stop}` }),
     outputs.map((it) => output(it, outputs.length > 1)),
   ];

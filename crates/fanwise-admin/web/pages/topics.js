@@ -11,7 +11,7 @@ import { h, update } from "../dom.js";
 import { count, counted, moment, rate, span } from "../format.js";
 import { graphs, sparkline } from "../graphs.js";
 import { tail } from "../messages.js";
-import { overview, readersOf, subscriptionsOf, topicDrops, watchOne } from "../overview.js";
+import { followList, overview, readersOf, watchOne } from "../overview.js";
 import { badge, button, countedSince, empty, figures, heading, href, jobBadge, kindBadges, linkTo } from "../parts.js";
 import { matches, rangePager, searchBox, subscriptionBadges, tabs, toned } from "../parts.js";
 import { listPage } from "../tables.js";
@@ -19,17 +19,15 @@ import { listPage } from "../tables.js";
 const TABS = { test: "Publish and subscribe", live: "Live" };
 const SUBSCRIPTIONS_A_PAGE = 20;
 
-const figure = (title, read, tone) => [title, (it) => toned(read(it), tone), "number", read];
-
 const COLUMNS = [
-  ["Name", (it) => h("a", { href: href("topics", it.id), title: it.id }, it.label), "name", (it) => it.label],
+  ["Name", (it) => h("a", { href: href("topics", it.id), title: it.id }, it.label), "name", "name"],
   ["Kind", kindBadges, "badges"],
-  figure("Subscriptions", (it) => subscriptionsOf(it).length),
-  figure("Published", (it) => it.counters.published),
-  figure("Dropped", topicDrops, "warn"),
-  ["In", (it) => rate(it.rateIn), "number", (it) => it.rateIn],
+  ["Subscriptions", (it) => toned(it.subscription_count), "number", "subscriptions"],
+  ["Published", (it) => toned(it.counters.published), "number", "published"],
+  ["Dropped", (it) => toned(it.dropped, "warn"), "number", "dropped"],
+  ["In", (it) => rate(it.rate_in), "number", "rate_in"],
   ["Jobs", (it) => readersOf(it).map((job) => h("a.listed", { href: href("jobs", job.name) }, job.name)), "names"],
-  ["Last minute", (it) => sparkline(it.trend()), "trend"],
+  ["Last minute", (it) => sparkline(it.trend), "trend"],
 ];
 
 export function topicsPage(signal) {
@@ -38,7 +36,7 @@ export function topicsPage(signal) {
     title: "Topics",
     subtitle: () => `SNS topics and OCI queues. ${countedSince()}.`,
     columns: COLUMNS,
-    items: () => [...overview.topics.values()],
+    kind: "topics",
     none: () => empty("No topics yet", "A topic copies each message to the queues that subscribe to it.", create()),
     controls: create(),
   });
@@ -110,10 +108,27 @@ function subscribers(signal, topic) {
   const box = searchBox(`Find a ${noun}`, () => go(0));
   const add = (attributes) => button(`Add a ${noun}`, () => askToSubscribe(topic), attributes);
   const endpoints = new Map();
-  let [verdicts, isPublished, start, judged] = [null, false, 0, null];
-  const go = (to) => ((start = to), draw());
-  const routing = () =>
-    JSON.stringify(subscriptionsOf(topic).map((it) => ({ ...it, failure: overview.queues.has(it.queue) })));
+  // `judged` has each subscription as it was when its verdict was first shown.
+  let [verdicts, isPublished, judged, offset] = [null, false, new Map(), 0];
+  const go = (to) => ((offset = to), reload());
+
+  /** With verdicts, the subscriptions that the message reaches come first, which the server's list cannot know. */
+  function judgedPage() {
+    const found = [...verdicts.values()].filter((it) => matches(it.name, box.value));
+    const page = found.sort((a, b) => b.reached - a.reached).slice(offset, offset + SUBSCRIPTIONS_A_PAGE);
+    return { found: found.length, offset, page: page.map((it) => it.id) };
+  }
+
+  function request() {
+    const listed = { list: "subscriptions", topic: topic.id, search: box.value, offset, limit: SUBSCRIPTIONS_A_PAGE };
+    return { ...listed, with: verdicts ? judgedPage().page : [] };
+  }
+
+  function hasChanged(subscription) {
+    const routing = JSON.stringify({ ...subscription, failure: overview.queues.has(subscription.queue) });
+    if (!judged.has(subscription.id)) judged.set(subscription.id, routing);
+    return judged.get(subscription.id) !== routing;
+  }
 
   /** The overview has only a URL's host. The rest may be a secret, which not every key may see. */
   function endpointOf({ id, queue }) {
@@ -126,28 +141,30 @@ function subscribers(signal, topic) {
   }
 
   function draw() {
-    if (verdicts && judged !== routing()) verdicts = null;
-    const [all, jobs] = [subscriptionsOf(topic), readersOf(topic)];
-    const isReached = (it) => Boolean(verdicts?.get(it.id)?.reached);
-    const found = all.filter((it) => matches(box, labelOf(it))).sort((a, b) => isReached(b) - isReached(a));
-    if (start >= found.length) start = 0;
+    const [total, jobs] = [overview.topics.get(topic.id)?.subscription_count, readersOf(topic)];
+    const present = (ids) => ids.map((id) => overview.subscriptions.get(id)).filter(Boolean);
+    if (verdicts && (verdicts.size !== total || present(judgedPage().page).some(hasChanged))) verdicts = null;
+    const { found, offset: start, page } = verdicts ? judgedPage() : overview;
     const item = (it) => subscriptionItem(it, { verdict: verdicts?.get(it.id), isPublished, endpoint: endpointOf(it) });
-    const items = [...found.slice(start, start + SUBSCRIPTIONS_A_PAGE).map(item), ...jobs.map(jobItem)];
+    const items = [...present(page).map(item), ...jobs.map(jobItem)];
     const none = empty(`No ${noun}s yet`, "Until it has one, its messages reach no queue.", add({ class: "primary" }));
-    box.hidden = all.length <= SUBSCRIPTIONS_A_PAGE;
+    box.hidden = total <= SUBSCRIPTIONS_A_PAGE && !box.value;
     update(
       list,
-      all.length + jobs.length ? h("ul.verdicts", items) : none,
-      rangePager(start, SUBSCRIPTIONS_A_PAGE, found.length, go),
+      total + jobs.length ? h("ul.verdicts", items) : none,
+      rangePager(start, SUBSCRIPTIONS_A_PAGE, found, go),
     );
   }
 
   function judge(all, published) {
-    [verdicts, isPublished, judged] = [all && new Map(all.map((it) => [it.id, it])), published, all && routing()];
+    if (!all && !verdicts) return;
+    [verdicts, isPublished, judged] = [all && new Map(all.map((it) => [it.id, it])), published, new Map()];
+    if (!all) draw();
     go(0);
   }
 
-  watchOne(signal, "topics", topic, draw);
+  box.hidden = true;
+  const reload = followList(signal, request, draw);
   const title = h("div.caption", h("strong", topic.api === "oci" ? "Consumer groups" : "Subscriptions"), box, add());
   return Object.assign(h("section.panel", title, list), { judge });
 }
@@ -177,10 +194,10 @@ function summary(topic) {
   const { published, deduplicated, unmatched, undeliverable } = topic.counters;
   return [
     figures(
-      ["In", rate(topic.rateIn)],
+      ["In", rate(topic.rate_in)],
       ["Published", count(published)],
       ["Duplicates", count(deduplicated)],
-      [`Reached no ${nounOf(topic)}`, count(unmatched), topicDrops(topic) > undeliverable && "warn"],
+      [`Reached no ${nounOf(topic)}`, count(unmatched), topic.dropped > undeliverable && "warn"],
       ["Undeliverable", count(undeliverable), undeliverable > 0 && "bad"],
     ),
     h("p.settings", h("span", countedSince()), topic.archive_ms && h("span", `Archive of ${span(topic.archive_ms)}`)),

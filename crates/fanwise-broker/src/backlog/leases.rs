@@ -209,6 +209,12 @@ impl Backlog {
         }
     }
 
+    /// Whether the entry is there, and has not been received from this queue.
+    pub fn is_unreceived(&self, position: u64) -> bool {
+        let progress = self.progress.get(&position);
+        self.pages.get(position).is_some() && progress.is_none_or(|it| it.last_received == 0)
+    }
+
     /// Ends an entry's lease now, whoever holds it.
     pub fn release(&mut self, position: u64, context: &mut Context) -> Result<(), Skipped> {
         let lease = self.progress.get(&position).copied();

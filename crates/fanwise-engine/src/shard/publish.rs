@@ -8,8 +8,8 @@ use bytes::Bytes;
 use fanwise_broker::layout::check_name;
 use fanwise_broker::{Broker, DedupKeys, Prepared, ShardId, Target};
 use fanwise_model::{
-    Accept, Accepted, Action, Catalog, Error, Id, MESSAGE_BYTES_MAX, Message, Meta, Ordering,
-    Receipt, Settlement, Time,
+    Accepted, Catalog, Error, Id, Intervention, MESSAGE_BYTES_MAX, Message, MessageChange, Meta,
+    Ordering, Receipt, Time,
 };
 use fanwise_store::MAX_VALUE_BYTES;
 use serde::{Deserialize, Serialize};
@@ -58,7 +58,7 @@ pub struct Transaction {
     pub marks: Vec<(String, Option<u64>)>,
     /// Durable named bytes. `None` removes.
     pub blobs: Vec<(String, Option<Bytes>)>,
-    /// Messages to delete from their queues. Each receipt must be the latest.
+    /// Messages to delete from their queues. Each receipt, which a peek gives too, must be the latest.
     ///
     /// In a cluster they must all be of one [`crate::cluster::ShardId`], and come without marks and blobs.
     pub consume: Vec<(Id, Receipt)>,
@@ -336,13 +336,12 @@ impl Transaction {
         if !holds {
             return Err(Error::Conflict);
         }
+        let deletion = Intervention {
+            change: MessageChange::Delete,
+            takes_in_flight: true,
+        };
         for &(queue, receipt) in &self.consume {
-            let deletion = Settlement {
-                receipt,
-                accept: Accept::Latest,
-                action: Action::Delete,
-            };
-            broker.settle(now, queue, &[deletion])?;
+            broker.intervene(now, queue, &[receipt.position], &deletion)?;
         }
         self.marks
             .iter()

@@ -6,6 +6,7 @@ use fanwise_sql::{Plan, compile};
 use serde::{Deserialize, Serialize};
 use toml::{Spanned, Value};
 
+use super::file::check_job_name;
 use super::section::header;
 use super::{Source, explain};
 use crate::Problem;
@@ -32,6 +33,7 @@ impl Source {
         keeps_files: bool,
         find: impl Fn(&str) -> Result<InputSetting, E>,
     ) -> Result<Self, E> {
+        check_job_name(name).map_err(Problem::new)?;
         let plan: Plan = compile(query).map_err(|it| Problem::at(it.line, explain(&it)))?;
         let mut toml = format!("name = {}\nquery = {}\n", Value::from(name), literal(query));
         let mut section = |header: &str, keys: &[(&str, &str)]| {

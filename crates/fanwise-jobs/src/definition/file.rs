@@ -64,12 +64,7 @@ impl JobFile {
             ..Problem::new(error.message())
         })?;
         let name = lines.named("name", file.name, |it| it);
-        if !is_job_name(&name.value) {
-            return Err(Problem::at(
-                name.line,
-                format!("name takes 1 to {NAME_BYTES_MAX} letters, digits, - and _"),
-            ));
-        }
+        check_job_name(&name.value).map_err(|it| Problem::at(name.line, it))?;
         let query = match (file.query, file.query_file) {
             (Some(query), None) => {
                 let quoted = text.get(query.span()).unwrap_or_default();
@@ -119,6 +114,11 @@ impl JobFile {
                 .map(|it| lines.named("dead_letter_queue", it, Stream::Queue)),
         })
     }
+}
+
+pub(super) fn check_job_name(name: &str) -> Result<(), String> {
+    let rule = || format!("name takes 1 to {NAME_BYTES_MAX} letters, digits, - and _");
+    is_job_name(name).then_some(()).ok_or_else(rule)
 }
 
 /// Whether a job may have this name.

@@ -52,7 +52,8 @@ impl<'a> NewRun<'a> {
         for (input, topic) in names.zip(revision.topics()) {
             let same_log = old.cursors.iter().filter(|it| it.topic == topic);
             let first = log::kept_from(engine, job.keys, topic).await?;
-            let (origin, seen, unsplit_before) = match same_log.max_by_key(|it| it.input == input) {
+            let same = same_log.max_by_key(|it| it.input == input);
+            let (origin, seen, unsplit_before) = match same {
                 Some(cursor) => (cursor.origin, cursor.seen, cursor.unsplit_before),
                 None => (first, first.into(), 0),
             };
@@ -62,6 +63,7 @@ impl<'a> NewRun<'a> {
                 next: origin,
                 origin,
                 seen,
+                recounted: same.and_then(|it| it.recounted),
                 unwritten: None,
                 unsplit_before,
             });

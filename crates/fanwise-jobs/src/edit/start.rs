@@ -79,6 +79,7 @@ pub(crate) async fn start_from(job: &Job, revision: &Revision, start: Start) -> 
         // An archive can reach back to before the job was made.
         let needed = seek(job, cursor.topic, run.new.era, Some(from), read_back).await?;
         cursor.origin = cursor.origin.min(needed);
+        cursor.recounted = matches!(start, Start::Time(_)).then(|| needed.into());
         let since = log::status(job, cursor.topic).await?.complete_since;
         if since > millis(from) {
             run.new.notice = Some(format!(

@@ -246,10 +246,9 @@ pub(crate) async fn seek_stored(
 pub(crate) async fn latest_packed(
     engine: &Engine,
     topic: Id,
-    count: usize,
+    (count, bytes_max): (usize, usize),
     last: Option<u64>,
 ) -> Result<Vec<Logged>> {
-    const BYTES_MAX: usize = 4 << 20;
     let (log, mut found, mut bytes) = (engine.log_status(topic).await?, Vec::new(), 0);
     let end = last.map_or(log.end * RECORDS_MAX, |it| it + 1);
     for number in (log.first..end.div_ceil(RECORDS_MAX)).rev() {
@@ -266,7 +265,7 @@ pub(crate) async fn latest_packed(
         };
         bytes += records.iter().map(|it| it.message.size()).sum::<usize>();
         found.extend(records.into_iter().rev());
-        if found.len() >= count || bytes >= BYTES_MAX {
+        if found.len() >= count || bytes > bytes_max {
             break;
         }
     }

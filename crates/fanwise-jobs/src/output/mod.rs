@@ -14,6 +14,6 @@ pub(crate) use counted::RecentWrites;
 pub(crate) use dead_letters::DeadLetters;
 pub(crate) use delivery::{Delivery, DroppedRow, DroppedRows, Owner, Stall};
 pub(crate) use fence::TermFence;
-pub use redrive::redrive_to_topic;
+pub use redrive::{as_published, is_event, redrive_to_topic};
 pub(crate) use rows::{RowMemory, Rows};
 pub(crate) use writer::{BATCHES_WAITING, Writer};

@@ -64,7 +64,8 @@ pub async fn redrive_to_topic(
     Ok(moved + left >= total)
 }
 
-fn is_event(message: &Message) -> bool {
+/// Whether a dead letter may go to a topic: it is no output's row, and is small enough.
+pub fn is_event(message: &Message) -> bool {
     let is_row = message.attributes.iter().any(|it| {
         it.name == "fanwise.kind" && matches!(&it.value, AttributeValue::Text(kind) if kind == "unfit" || kind == "conflict")
     });
@@ -72,7 +73,7 @@ fn is_event(message: &Message) -> bool {
 }
 
 /// The message as its sender wrote it, with what a FIFO topic needs.
-fn as_published(engine: &Engine, delivery: &Delivery, queue: &Queue, topic: &Topic) -> Message {
+pub fn as_published(engine: &Engine, delivery: &Delivery, queue: &Queue, topic: &Topic) -> Message {
     let (entry, is_fifo) = (&delivery.entry, topic.ordering.is_fifo());
     let mut attributes = delivery.message.attributes.clone();
     attributes.retain(|it| !it.name.starts_with("fanwise."));

@@ -242,11 +242,15 @@ impl Run {
         let pushed = self.readers[input].lend(logged, part, |it| self.query.push_in(it, slice));
         let outcome = ready!(pushed)?;
         self.released.clear();
+        let cursor = &mut self.position.cursors[input];
         if !is_new {
+            if cursor.recounted.is_some_and(|it| it <= position) {
+                cursor.recounted = Some(part.end(logged));
+                self.position.counts.events += 1;
+            }
             return Poll::Ready(Ok(None));
         }
-        let cursor = &mut self.position.cursors[input];
-        cursor.seen = part.end(logged);
+        (cursor.seen, cursor.recounted) = (part.end(logged), None);
         (self.position.counts).add(reading.before, self.query.counters());
         Poll::Ready(Ok(match outcome {
             Outcome::Dropped(fault) => {

@@ -132,16 +132,16 @@ impl Trial {
         Ok(self)
     }
 
-    /// The last events of a Kafka input's log, up to `count`, or those that end at the offset `last`.
+    /// The last events of a Kafka input's log, or those that end at the offset `last`, up to a count or until past a size.
     /// `None` for any other log, which is read as a topic's.
     pub async fn kafka_sample(
         engine: &Engine,
         topic: Id,
-        count: usize,
+        limits: (usize, usize),
         last: Option<u64>,
     ) -> Result<Option<Vec<Logged>>> {
         match kafka::is_packed(engine, topic) {
-            true => Ok(Some(log::latest_packed(engine, topic, count, last).await?)),
+            true => Ok(Some(log::latest_packed(engine, topic, limits, last).await?)),
             false => Ok(None),
         }
     }

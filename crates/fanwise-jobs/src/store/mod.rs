@@ -175,6 +175,9 @@ pub(crate) struct Cursor {
     pub origin: u64,
     /// Earlier runs have counted the events before this.
     pub seen: Position,
+    /// After a start from a time, the events from here to `seen` count as read once more, as their rows do.
+    #[serde(default)]
+    pub recounted: Option<Position>,
     /// In a run that took over after an edit, the events from here on are known to have had no row.
     pub unwritten: Option<Position>,
     /// Earlier messages are never split into events: the first release has dead-lettered those that hold several.

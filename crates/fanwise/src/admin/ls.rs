@@ -23,7 +23,7 @@ pub async fn run(client: &Client, options: Options, json: bool) -> Result<()> {
     select(&mut all.topics, &wanted, |it| [&it.name, &it.id]);
     select(&mut all.subscriptions, &wanted, |it| [&it.name, &it.id]);
     select(&mut all.queues, &wanted, |it| [&it.name, &it.id]);
-    select(&mut all.jobs, &wanted, |it| [&it.name, &it.name]);
+    select(&mut all.jobs, &wanted, |it| [&it.status.name; 2]);
     if json {
         return Ok(say_json(&all)?);
     }
@@ -31,7 +31,7 @@ pub async fn run(client: &Client, options: Options, json: bool) -> Result<()> {
         (!all.topics.is_empty()).then(|| topics(&all.topics)),
         (!all.subscriptions.is_empty()).then(|| subscriptions(&all.subscriptions, &topic_names)),
         (!all.queues.is_empty()).then(|| queues(&all.queues)),
-        (!all.jobs.is_empty()).then(|| jobs(&all.jobs)),
+        (!all.jobs.is_empty()).then(|| jobs(all.jobs.iter().map(|it| &it.status))),
     ];
     match tables.into_iter().flatten().collect::<Vec<_>>() {
         none if none.is_empty() => eprintln!("no topics, queues or jobs to list"),
@@ -120,7 +120,7 @@ fn queues(queues: &[Queue]) -> String {
     )
 }
 
-pub fn jobs(jobs: &[Status]) -> String {
+pub fn jobs<'a>(jobs: impl IntoIterator<Item = &'a Status>) -> String {
     let row = |it: &Status| {
         let written: u64 = it.outputs.iter().map(|it| it.written).sum();
         [
@@ -133,6 +133,6 @@ pub fn jobs(jobs: &[Status]) -> String {
     };
     table(
         ["JOB", "STATE", ">BACKLOG", ">DELAY", ">WRITTEN"],
-        jobs.iter().map(row),
+        jobs.into_iter().map(row),
     )
 }

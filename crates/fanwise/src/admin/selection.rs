@@ -15,7 +15,7 @@ pub enum Command {
     Release(Shared<Options>),
     /// Move them to the queue's dead-letter queue
     DeadLetter(Shared<Options>),
-    /// Move them back to where they failed, or to another queue
+    /// Move them back to where they failed, or to another queue or a topic
     Redrive(Shared<RedriveOptions>),
 }
 
@@ -54,8 +54,8 @@ pub struct RedriveOptions {
     #[command(flatten)]
     options: Options,
 
-    /// The queue to move to [default: the queue where each message failed]
-    #[arg(long, value_name = "QUEUE")]
+    /// The queue or topic to move to [default: the queue where each message failed]
+    #[arg(long, value_name = "NAME")]
     to: Option<String>,
 }
 

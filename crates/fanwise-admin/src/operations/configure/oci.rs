@@ -84,13 +84,13 @@ impl Admin {
         name: String,
         given: Settings,
     ) -> Result<String> {
-        let details = GroupDetails {
+        let details = &GroupDetails {
             queue_id: Some(queue.meta.key.clone()),
             display_name: Some(name),
             ..details(given, &GROUP_SETTINGS[1..])?
         };
-        self.allow_groups(queue).await?;
-        Ok(self.oci().create_group(&details, None).await?.resource_id)
+        let create = |oci: Oci| async move { oci.create_group(details, None).await };
+        Ok(self.change_groups(queue, create).await?.resource_id)
     }
 
     pub(super) async fn group_settings(&self, group: &Subscription) -> Result<Settings> {
@@ -113,26 +113,36 @@ impl Admin {
     }
 
     pub(super) async fn update_group(&self, group: &Subscription, given: Settings) -> Result<()> {
-        let details = details(given, &GROUP_SETTINGS)?;
-        self.allow_groups(&*self.topic_of(group)?).await?;
-        self.oci()
-            .update_group(&group.meta.key, &details, None)
-            .await?;
-        Ok(())
+        let (id, details) = (&group.meta.key, &details(given, &GROUP_SETTINGS)?);
+        let update = |oci: Oci| async move { oci.update_group(id, details, None).await };
+        let queue = self.topic_of(group)?;
+        self.change_groups(&queue, update).await.map(drop)
     }
 
-    /// Adds the capability without which OCI shows no consumer group, not even the primary.
-    async fn allow_groups(&self, queue: &Topic) -> Result<()> {
-        let current = self.oci().get_queue(&queue.meta.key).await?;
+    /// First adds the capability without which OCI shows no consumer group, not even the primary.
+    ///
+    /// Both steps are tried on a copy of the catalog, so that a refused `change` does not leave the capability behind.
+    async fn change_groups<T, F>(&self, queue: &Topic, change: impl Fn(Oci) -> F) -> Result<T>
+    where
+        F: Future<Output = Result<T, fanwise_oci::Error>>,
+    {
+        let id = &queue.meta.key;
+        let current = self.oci().get_queue(id).await?;
         if let capabilities @ Some(_) = current.capabilities_with_groups() {
             let details = QueueDetails {
                 capabilities,
                 ..QueueDetails::default()
             };
-            self.oci()
-                .update_queue(&queue.meta.key, &details, None)
-                .await?;
+            let copy = self.engine.scratch_copy().await?;
+            let on_copy = Oci::new(copy.clone());
+            let tried = match on_copy.update_queue(id, &details, None).await {
+                Ok(_) => change(on_copy).await.map(drop),
+                Err(error) => Err(error),
+            };
+            copy.stop().await;
+            tried?;
+            self.oci().update_queue(id, &details, None).await?;
         }
-        Ok(())
+        Ok(change(self.oci()).await?)
     }
 }
