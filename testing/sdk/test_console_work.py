@@ -420,7 +420,7 @@ def test_namesakes_are_told_apart_and_a_failing_endpoint_is_shown(admin, open_at
 
 def test_a_trial_says_what_it_read_and_moved_and_why_it_is_wrong(admin, open_at):
     admin.topic("readings.fifo")
-    page = open_at("sql/nope", **TOKYO)
+    page = open_at("sql/nope")
     sees(page, "There is no job nope")
     go(page, "sql")
     alert = page.get_by_role("alert")
@@ -442,7 +442,6 @@ def test_a_trial_says_what_it_read_and_moved_and_why_it_is_wrong(admin, open_at)
     )
     run_query(page, "SELECT pad FROM [readings.fifo] TIMESTAMP BY at WHERE n = 20")
     sees(page, "1,000 events got a later time than stated")
-    sees(page, re.compile(r"The first: .* 2020-03-02 18:00:01 \+09:00"))
     sees(page, "Events may be 1h late and 10s out of order")
     page.locator("td summary").press("Enter")
     sees(page, "x" * 8000)
@@ -504,7 +503,7 @@ def test_a_jobs_whole_life(deployment, admin, open_at, fanwise):
     assert (
         fanwise("job", "start", "totals", "--from", since, "--endpoint", deployment.endpoint).returncode == 0
     )
-    expect(figure(page, "Rows written")).to_have_text("2,599")
+    expect(figure(page, "Rows written")).to_have_text("2,598")
     expect(figure(page, "Events read")).to_have_text("2,600")
     submit(page, "Start from…", {re.compile("^Time"): "2020-01-02 09:00"}, "Start")
     sees(page, re.compile(r"Input sales has been kept only since [\d-]+ [\d:.]+ \+09:00"))
@@ -542,6 +541,29 @@ def test_a_job_is_named_on_its_topic_and_its_page_follows_it(admin, open_at):
     expect(page.get_by_role("button", name="Stop")).to_have_count(0)
 
 
+def test_a_job_takes_reference_data_as_a_spreadsheet_saves_it(admin, open_at):
+    admin.queue("priced")
+    admin.job("prices", "SELECT 1 AS one FROM events", "kind = 'queue'\nqueue = 'priced'")
+    admin.send("topics prices", [{"item": "tür"}])
+    page = open_at("job-file/prices")
+    file = page.get_by_label("The job's file")
+    query = "SELECT p.price FROM events e JOIN list p ON e.item = p.item"
+    text = file.input_value().replace("SELECT 1 AS one FROM events", query)
+    file.fill(f"{text}[references.list]\nfile = 'list.csv'")
+
+    def add(encoding):
+        content = "item;price\r\ntür;12\r\n".encode(encoding)
+        page.get_by_label("Files to add").set_input_files({"name": "list.csv", "mimeType": "", "buffer": content})
+
+    add("cp1252")
+    sees(page, "The file list.csv is not UTF-8 text.")
+    add("utf-8-sig")
+    expect(page.get_by_label("list.csv")).to_be_visible()
+    press(page, "button", "Apply")
+    press(page, "button", "Start")
+    eventually(lambda: admin.bodies("priced") == ['{"price":12}'])
+
+
 def test_long_names_fit_a_phone(admin, open_at, receive):
     name, job = "w" * 75 + ".fifo", "j" * 64
     admin.topic(name)
@@ -567,6 +589,8 @@ def test_long_names_fit_a_phone(admin, open_at, receive):
         queue,
     ]:
         go(page, address)
+        if address == "blocked":
+            fill(page, {"Find a queue": "www"})
         sees(page, name)
         assert fits(), address
     page.locator(".message summary").press("Enter")

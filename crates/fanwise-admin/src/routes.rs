@@ -2,7 +2,7 @@
 
 use bytes::Bytes;
 use fanwise_access::{Field, RequestRecord, Service};
-use fanwise_jobs::Start;
+use fanwise_jobs::{Source, Start};
 use fanwise_model::MessageChange;
 use http::{Request, Response, StatusCode, header};
 use percent_encoding::percent_decode_str;
@@ -119,9 +119,9 @@ routes! { admin, name, request:
     "POST" "/admin/sql" "fanwise:ReadMessages" => json(admin.try_query(body(request)?).await?);
     "GET" "/admin/jobs" "fanwise:Describe" => json(JobList { jobs: admin.jobs.list().await? });
     "POST" "/admin/jobs" "fanwise:ApplyJob" =>
-        json(admin.jobs.apply_with(body(request)?, query(request)?).await?);
+        json(admin.jobs.apply_with(job_source(request)?, query(request)?).await?);
     "POST" "/admin/jobs/check" "fanwise:ApplyJob" =>
-        json(JobName { name: admin.jobs.check(body(request)?).await? });
+        json(JobName { name: admin.jobs.check(job_source(request)?).await? });
     "POST" "/admin/jobs/draft" "fanwise:ApplyJob" => json(admin.draft_job(body(request)?)?);
     "GET" "/admin/jobs/{job}/history" "fanwise:Describe" =>
         json(admin.history(Subject::of_job(&admin.jobs.status(name).await?)).await?);
@@ -279,6 +279,10 @@ fn query<T: DeserializeOwned>(request: &Request<Bytes>) -> Result<T> {
     let own = Vec::from_iter(all.filter(|it| !it.starts_with(retries::PARAMETER)));
     serde_urlencoded::from_str(&own.join("&"))
         .map_err(|error| Refusal::invalid(format!("the query string is wrong: {error}")))
+}
+
+fn job_source(request: &Request<Bytes>) -> Result<Source> {
+    Ok(body::<Source>(request)?.with_csv_as_json()?)
 }
 
 /// Insists on the JSON content type, which a page of another site cannot send.

@@ -1,6 +1,6 @@
 //! The forwarding of admin requests to a cluster's leader, which is the node with shard 0.
 //!
-//! One node answers them all, since the console's history, tails and retries rest on what that node keeps in memory.
+//! One node answers them all, since the console's history and tails rest on what that node keeps in memory.
 
 use std::time::Duration;
 

@@ -138,14 +138,19 @@ impl<'a> Resources<'a> {
             queues: self.queues.len(),
             subscriptions: self.subscriptions.len(),
             enqueued: queues().map(|it| it.counters.enqueued).sum(),
-            rate_in: self.topics.iter().map(|it| it.topic.rate_in).sum(),
-            rate_out: queues().map(|it| it.rates.rate_out).sum(),
+            rate_in: total(self.topics.iter().map(|it| it.topic.rate_in)),
+            rate_out: total(queues().map(|it| it.rates.rate_out)),
             queued: taking(false).map(|it| it.depth.total()).sum(),
             oldest_age_ms: taking(false).filter_map(|it| it.oldest_age_ms).max(),
             blocked_groups: queues().map(|it| it.blocked_groups).sum(),
             dead_letters: taking(true).map(|it| it.depth.total()).sum(),
         }
     }
+}
+
+/// Unlike `sum`, it gives no negative zero for no rates.
+fn total(mut rates: impl Iterator<Item = Option<f64>>) -> Option<f64> {
+    rates.try_fold(0.0, |sum, it| Some(sum + it?))
 }
 
 /// The ids of a subscription's queue, and of the dead-letter queue that it has if it is a consumer group.

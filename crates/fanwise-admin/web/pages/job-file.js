@@ -24,6 +24,16 @@ function template() {
   return { toml, files: {} };
 }
 
+async function textOf(file) {
+  const [decoder, content] = [new TextDecoder(await encodingOf(file), { fatal: true }), await file.arrayBuffer()];
+  try {
+    return decoder.decode(content);
+  } catch (cause) {
+    const advice = "Save it as UTF-8. A Parquet or compressed file needs fanwise job apply";
+    throw new Error(`The file ${file.name} is not UTF-8 text. ${advice}`, { cause });
+  }
+}
+
 const draftOf = (job) => draft("job-file", job?.name ?? "");
 
 /** Opens the editor on `source`, for an edit of `job` or else for a new one. */
@@ -46,7 +56,7 @@ export function jobFilePage(signal, job) {
   function explain(error) {
     const isForcible = error.status === 409 && error.message.includes("--force");
     if (isForcible) return failure(error, button("Apply, and destroy those messages", applying({ force: true })));
-    if (!error.line) return failure(error);
+    if (!error.line) return failure(error.file ? { message: `In ${error.file}: ${error.message}` } : error);
     editors.get(error.file ?? null)?.mark(error.line);
     const text = `${error.file ? `${error.file}, line` : "Line"} ${error.line}: ${error.message}`;
     const [, kind, name] = error.message.match(/^the (queue|topic) ([\w.-]+) does not exist/) ?? [];
@@ -125,14 +135,14 @@ export function jobFilePage(signal, job) {
 
   const chooser = h("input", { type: "file", multiple: true, hidden: true, "aria-label": "Files to add" });
   chooser.onchange = attempt(outcome, async () => {
-    for (const file of chooser.files) {
-      const text = new TextDecoder(await encodingOf(file)).decode(await file.arrayBuffer());
+    const chosen = [...chooser.files];
+    chooser.value = "";
+    for (const [file, text] of await Promise.all(chosen.map(async (it) => [it, await textOf(it)]))) {
       const known = Object.keys({ ...source.files, ...source.stored }).find((it) => it.split("/").at(-1) === file.name);
       if (file.name.endsWith(".toml")) source.toml = text;
       else source.files[known ?? file.name] = text;
       delete source.stored?.[known ?? file.name];
     }
-    chooser.value = "";
     edited();
     draw();
   });

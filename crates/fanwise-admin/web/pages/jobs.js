@@ -129,6 +129,7 @@ function summary(job) {
       h(
         "p.settings",
         job.watermark && h("span", `Watermark ${moment(job.watermark)}`),
+        job.node && h("span", `On the node ${job.node}`),
         h("span", "Drops go to ", linkTo(job.dead_letter_queue_id, job.dead_letter_queue)),
       ),
       h(

@@ -1,5 +1,6 @@
 //! What a job's author asks for: the file is parsed, its query compiled, and the two are matched. Pure.
 
+mod csv;
 mod draft;
 mod file;
 mod inputs;

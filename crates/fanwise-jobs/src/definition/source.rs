@@ -16,7 +16,7 @@ const INLINE_BYTES_MAX: usize = 1 << 20;
 #[serde(deny_unknown_fields)]
 pub struct Source {
     pub toml: String,
-    /// By the names that the TOML uses. Reference data is JSON lines or one JSON array.
+    /// By the names that the TOML uses. Reference data is JSON lines or one JSON array: see [`Source::with_csv_as_json`].
     #[serde(default)]
     pub files: BTreeMap<String, String>,
     /// The digest of each reference file that is not among `files`, because the server was given it as [`Uploads`].

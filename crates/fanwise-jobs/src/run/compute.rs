@@ -229,9 +229,11 @@ impl Run {
     fn push(&mut self, reading: &Reading, part: &Part, work: &mut Work) -> Sliced<Option<Fault>> {
         let (input, logged) = (reading.input, &reading.logged);
         let position = part.position(logged);
-        let is_new = position >= self.position.cursors[input].seen;
+        let cursor = &self.position.cursors[input];
+        let is_new = position >= cursor.seen;
+        let is_recounted = !is_new && cursor.recounted.is_some_and(|it| it <= position);
         if self.left_out.contains(&(input, position)) {
-            self.position.counts.events += u64::from(is_new);
+            self.position.counts.events += u64::from(is_new || is_recounted);
             return Poll::Ready(Ok(None));
         }
         let slice = &mut Numbering {
@@ -244,7 +246,7 @@ impl Run {
         self.released.clear();
         let cursor = &mut self.position.cursors[input];
         if !is_new {
-            if cursor.recounted.is_some_and(|it| it <= position) {
+            if is_recounted {
                 cursor.recounted = Some(part.end(logged));
                 self.position.counts.events += 1;
             }

@@ -170,6 +170,20 @@ impl RecordReader {
         })
     }
 
+    /// Reads CSV that is already in memory. `label` is what errors call it.
+    pub fn of_csv(label: &str, text: String, columns: &Columns) -> Result<Self, ReadError> {
+        let reader = table::CsvReader::new(Box::new(Cursor::new(text)), columns);
+        let reader = reader.map_err(|it| it.in_file(label))?;
+        Ok(RecordReader {
+            label: label.into(),
+            format: Format::Csv(Box::new(reader)),
+            is_pipe: false,
+            compressed: None,
+            records: 0,
+            line: 0,
+        })
+    }
+
     pub fn read(&mut self) -> Result<Option<Record<'_>>, ReadError> {
         Ok(self.advance().map_err(|it| *it)?.then(|| self.record()))
     }
