@@ -553,7 +553,9 @@ def test_a_job_takes_reference_data_as_a_spreadsheet_saves_it(admin, open_at):
 
     def add(encoding):
         content = "item;price\r\ntür;12\r\n".encode(encoding)
-        page.get_by_label("Files to add").set_input_files({"name": "list.csv", "mimeType": "", "buffer": content})
+        page.get_by_label("Files to add").set_input_files(
+            {"name": "list.csv", "mimeType": "", "buffer": content}
+        )
 
     add("cp1252")
     sees(page, "The file list.csv is not UTF-8 text.")

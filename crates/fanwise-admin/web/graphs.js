@@ -32,6 +32,12 @@ function paths(places, kind) {
   return [area, h("path", { class: kind, d: `M${line}` })];
 }
 
+/** Lines rather than a fill, which could be taken for the area under a graph. */
+function hatching(from, to) {
+  const lines = Array.from({ length: Math.ceil((to - from) / 2) }, (_, at) => `M${(to - 2 * at).toFixed(2)} 0V100`);
+  return h("path.gap", { d: lines.join("") });
+}
+
 const canvas = (kind, ...content) =>
   h("svg", { class: kind, viewBox: "0 0 100 100", preserveAspectRatio: "none", "aria-hidden": "true" }, content);
 
@@ -77,7 +83,7 @@ function graph({ title, series, exact, rounded, ceiling }, runs, { x, width, poi
     runs
       .map((run) => known(run, label).map((it) => [x(it), 100 - (it[name] / top) * 100]))
       .map((places) => places.length > 0 && paths(places, `series-${at}`));
-  const shade = ([before, after]) => h("path.gap", { d: `M${before ? x(before) : 0} 0V100H${x(after)}V0Z` });
+  const shade = ([before, after]) => hatching(before ? x(before) : 0, x(after));
   return h(
     "figure.graph",
     h("figcaption", h("span", title), series.map(reading)),

@@ -29,7 +29,7 @@ function fields(isFifo, oldestMs) {
   return [
     number("VisibilityTimeout", "Visibility timeout in seconds", "0 to 43,200"),
     number("MessageRetentionPeriod", "Retention in seconds", retention),
-    shared.queueField("dead", "Dead-letter queue", deadLetters, { isHalf: true, blame: /Dead.letter/ }),
+    shared.queueField("dead", "Dead-letter queue", deadLetters, { blame: /Dead.letter/ }),
     number("receives", "After this many receives", "1 to 1,000", {
       when: (it) => it.dead !== "",
       blame: /for maxReceiveCount/,
