@@ -122,7 +122,8 @@ function signInForm(reason) {
       throw error;
     });
     claimDrafts(key.get().id);
-    showPage();
+    showing = "nothing";
+    navigate();
   };
   return h(
     "form.panel.padded.stack.sign-in",
