@@ -714,7 +714,7 @@ def test_an_outage_shows_and_after_a_restart_nothing_is_done_twice_or_miscounted
         for server in servers:
             server.kill()
     press(page, "link", "Messages")
-    expect(page.locator("main").get_by_role("alert")).to_contain_text(re.compile("not answering|answered 50"))
+    expect(page.get_by_role("alert").last).to_contain_text(re.compile("not answering|answered 50"))
     for server in servers:
         server.start()
     expect(page.locator(".message")).to_have_count(1)
