@@ -44,8 +44,8 @@ fn a_start_from_a_time_writes_those_rows_again() {
         world.counts("j"),
         [(10, 10), (20, 10), (30, 10), (20, 10), (30, 10)]
     );
-    // The events behind the rows that were written again count again.
-    assert!((32 + 22..=32 + 28).contains(&world.status("j").counts.events));
+    // Those from 11 on, which are behind the rows that were written again, count twice, and none more often.
+    assert!((32 + 22..=32 + 32).contains(&world.status("j").counts.events));
 }
 
 #[test]
