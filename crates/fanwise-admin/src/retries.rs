@@ -3,6 +3,7 @@
 //! A note in the catalog stands for the request, so this holds across a restart or a new leader. It is stored empty before
 //! the work, and gets the answer after it. An empty one therefore means that nobody knows whether the work was done.
 
+use std::cmp::Reverse;
 use std::collections::HashMap;
 use std::sync::{Arc, Weak};
 
@@ -19,9 +20,11 @@ use crate::reply::{Result, reply};
 pub const PARAMETER: &str = "request_id=";
 const PREFIX: &str = "admin/request/";
 const KEPT_MAX: usize = 1000;
+const KEPT_BYTES_MAX: usize = 1 << 20;
 const KEPT_FOR: Millis = 3_600_000;
-/// Only what shows messages, a long policy or a job's files has a longer answer, and that is harmless to repeat.
-const ANSWER_BYTES_MAX: usize = 16 << 10;
+/// A full import's ids fit. Only what shows messages, a long policy or a job's files has a longer answer, and that is
+/// harmless to repeat.
+const ANSWER_BYTES_MAX: usize = 32 << 10;
 
 const IN_DOUBT: &str = "the server was interrupted while it did this, and cannot tell whether it took effect; look before you send it as a new request";
 
@@ -91,11 +94,14 @@ fn begin(edit: &mut Edit, key: &str) -> Result<Option<String>, Error> {
     if let Some(earlier) = catalog.note(key).filter(|it| it.expires > now) {
         return Ok(Some(earlier.value.clone()));
     }
-    let kept = || catalog.notes(PREFIX, None).filter(|it| it.expires > now);
-    if kept().count() >= KEPT_MAX
-        && let Some(oldest) = kept().min_by_key(|it| it.expires)
-    {
-        edit.push(Change::DeleteNote(oldest.key.clone()));
+    let mut kept = Vec::from_iter(catalog.notes(PREFIX, None).filter(|it| it.expires > now));
+    kept.sort_by_key(|it| Reverse(it.expires));
+    let mut bytes = 0;
+    for (at, old) in kept.into_iter().enumerate() {
+        bytes += old.value.len();
+        if at + 1 >= KEPT_MAX || bytes > KEPT_BYTES_MAX {
+            edit.push(Change::DeleteNote(old.key.clone()));
+        }
     }
     edit.push(note(edit, key, ""));
     Ok(None)
