@@ -38,19 +38,19 @@ impl CommitGroup {
 
 /// Decides how many requests the next round waits for.
 #[derive(Default)]
-struct Load {
+pub(super) struct Load {
     score: u32,
 }
 
 impl Load {
     /// `answered` requests were in the last round, and `arrived` came meanwhile. Each may be a client that calls again.
-    fn expected(&mut self, answered: usize, arrived: usize) -> usize {
+    pub fn expected(&mut self, answered: usize, arrived: usize) -> usize {
         self.score = match arrived {
             0 => self.score.saturating_sub(1),
             _ => (self.score + 1).min(2 * UNDER_LOAD),
         };
         match self.score >= UNDER_LOAD {
-            true => (answered + arrived).min(FULL),
+            true => answered + arrived,
             false => 0,
         }
     }
@@ -73,7 +73,7 @@ async fn run(mut joining: mpsc::UnboundedReceiver<Committer>) {
         let rounds = due.filter(|it| !it.is_done()).map(Committer::round);
         join_all(rounds).await;
         let arrived = committers.iter().map(Committer::waiting).sum();
-        expected = load.expected(answered, arrived);
+        expected = load.expected(answered, arrived).min(FULL);
         wait_until = Instant::now() + (WAIT_FACTOR * started.elapsed()).min(WAIT_MAX);
     }
 }
@@ -107,7 +107,8 @@ async fn has_work(
     }
 }
 
-async fn gather(committers: &[Committer], expected: usize) {
+/// Waits until this many requests wait for the open commits.
+pub(super) async fn gather(committers: &[Committer], expected: usize) {
     while committers.iter().map(Committer::await_more).sum::<usize>() < expected {
         woken(committers).await;
     }
@@ -130,7 +131,7 @@ mod tests {
         }
         let busy = [(1, 1), (1, 2), (2, 1), (1, 2), (3, 2), (9, 9)];
         let expected = busy.map(|(answered, arrived)| load.expected(answered, arrived));
-        assert_eq!(expected, [0, 0, 0, 3, 5, FULL]);
+        assert_eq!(expected, [0, 0, 0, 3, 5, 18]);
         assert_eq!([1; 3].map(|it| load.expected(it, 0)), [1, 1, 0]);
     }
 }

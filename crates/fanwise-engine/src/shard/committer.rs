@@ -1,5 +1,6 @@
 //! Group commit: while one commit syncs the next fills, with no fixed delay.
 
+use std::slice;
 use std::sync::{Arc, mpsc};
 use std::time::{Duration, Instant};
 
@@ -10,6 +11,7 @@ use serde::{Deserialize, Serialize};
 use tokio::sync::{oneshot, watch};
 use tokio::time::timeout;
 
+use super::commit_group::{Load, gather};
 use super::{Core, Reply, Shard};
 use crate::lifecycle::Phase;
 
@@ -83,8 +85,10 @@ impl Committer {
         let run = move || writes.into_iter().for_each(|write| write());
         std::thread::Builder::new().name(name).spawn(run)?;
         tokio::spawn(async move {
+            let mut load = Load::default();
             while self.has_work().await {
-                self.gather().await;
+                self.let_requests_in().await;
+                let answered = self.waiting();
                 let mut sealed = self.seal();
                 let mut written = None;
                 if let Some(batch) = self.take_batch(&mut sealed) {
@@ -93,17 +97,22 @@ impl Committer {
                     let Ok(outcome) = outcome.await else { return };
                     written = Some(outcome);
                 }
+                let pause = written.as_ref().and_then(pause_after);
                 self.answer(sealed, written);
+                let expected = load.expected(answered, self.waiting());
+                if let Some(pause) = pause {
+                    let _ = timeout(pause, gather(slice::from_ref(&self), expected)).await;
+                }
             }
         });
         Ok(())
     }
 
     /// Lets the requests that have already arrived join the commit, since a sync costs as much CPU as several of them.
-    async fn gather(&self) {
+    async fn let_requests_in(&self) {
         let mut waiting = None;
         for _ in 0..GATHER_TURNS {
-            let now_waiting = Some(self.0.0.core.lock().replies.len());
+            let now_waiting = Some(self.waiting());
             if std::mem::replace(&mut waiting, now_waiting) == now_waiting {
                 break;
             }
@@ -212,6 +221,16 @@ impl Committer {
 
 /// A commit's size, and how long it took.
 type Written = Result<(usize, Duration), StoreError>;
+
+/// How long a busy server then waits for the clients that it has just answered.
+///
+/// On a slow disk, two sets of clients would otherwise take turns for ever, and each wait for two syncs. A commit that
+/// was slow for its size is no reason, since the disk would stand idle.
+fn pause_after(written: &Written) -> Option<Duration> {
+    let (size, took) = written.as_ref().ok()?;
+    let is_slow_sync = *took > Duration::from_micros(1500) && *size < 256 << 10;
+    is_slow_sync.then(|| (*took / 2).min(Duration::from_millis(5)))
+}
 
 fn write(store: Arc<dyn Store>, (batch, size): (Batch, usize)) -> Written {
     let started = Instant::now();
