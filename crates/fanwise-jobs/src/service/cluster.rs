@@ -15,7 +15,7 @@ use serde::de::DeserializeOwned;
 use tracing::warn;
 
 use super::command::Command;
-use super::{Applied, Force, Jobs, Shared};
+use super::{Applied, Force, Jobs, ShardJobs};
 use crate::job::Job;
 use crate::store::Record;
 use crate::{Error, Result, Source};
@@ -24,7 +24,7 @@ const SERVICE: &str = "jobs";
 const PAUSE_AFTER_ERROR: Duration = Duration::from_secs(1);
 
 /// The jobs of each shard that a node owns.
-pub(super) type Terms = Arc<Mutex<BTreeMap<ShardId, Arc<Shared>>>>;
+pub(super) type Terms = Arc<Mutex<BTreeMap<ShardId, Arc<ShardJobs>>>>;
 
 fn encode(value: &impl serde::Serialize) -> Bytes {
     let json = serde_json::to_vec(value).expect("every key is a string");
@@ -43,7 +43,7 @@ impl Jobs {
 
     async fn run_term(&self, term: Engine) {
         let context = self.shared.context.on(term.clone());
-        let shared = Shared::new(context, self.shared.runtime.clone());
+        let shared = ShardJobs::new(context, self.shared.runtime.clone());
         match shared.detached(|it| async move { it.load().await }).await {
             Ok(()) => {
                 self.terms.lock().insert(term.shard(), shared.clone());
@@ -65,7 +65,7 @@ impl Jobs {
     }
 
     /// What runs jobs in this process.
-    pub(super) fn here(&self) -> Vec<Arc<Shared>> {
+    pub(super) fn here(&self) -> Vec<Arc<ShardJobs>> {
         match self.engine().is_node() {
             true => self.terms.lock().values().cloned().collect(),
             false => vec![self.shared.clone()],
@@ -84,7 +84,7 @@ impl Jobs {
     fn home_of(&self, record: &Record) -> ShardId {
         match self.engine().is_node() {
             true => self.engine().lookup(|it| record.home(it)),
-            false => ShardId::HOME,
+            false => ShardId::FIRST,
         }
     }
 
@@ -105,7 +105,7 @@ impl Jobs {
         command: impl FnOnce(String) -> Command,
     ) -> Result<T> {
         let home = self.shared.record(name).map(|it| self.home_of(&it));
-        (self.ask(home.unwrap_or(ShardId::HOME), command(name.into()))).await
+        (self.ask(home.unwrap_or(ShardId::FIRST), command(name.into()))).await
     }
 
     pub(super) async fn ask<T: DeserializeOwned>(
@@ -158,7 +158,7 @@ impl Jobs {
     }
 }
 
-impl Shared {
+impl ShardJobs {
     async fn answer(self: Arc<Self>, request: Bytes) -> fanwise_engine::Result<Bytes> {
         let command = serde_json::from_slice(&request).map_err(|_| Unavailable)?;
         match self.execute(command).await {

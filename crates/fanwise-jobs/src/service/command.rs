@@ -5,7 +5,7 @@ use std::sync::Arc;
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
-use super::{Force, Shared, kafka};
+use super::{Force, ShardJobs, kafka};
 use crate::{FilePart, Result, Source, Start, reference};
 
 /// Each string is a job's name.
@@ -31,7 +31,7 @@ fn json(answer: impl Serialize) -> Value {
     serde_json::to_value(answer).expect("every key is a string")
 }
 
-impl Shared {
+impl ShardJobs {
     pub(super) async fn execute(self: &Arc<Self>, command: Command) -> Result<Value> {
         match command.only_reads() {
             true => self.clone().run(command).await,

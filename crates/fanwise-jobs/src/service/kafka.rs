@@ -11,7 +11,7 @@ use fanwise_model::Id;
 use tokio::time::{sleep, timeout};
 use tokio_util::task::AbortOnDropHandle;
 
-use super::{Shared, Tasks};
+use super::{ShardJobs, Tasks};
 use crate::backoff::Backoff;
 use crate::input::kafka::{Feed, load_position, save, skip_lost};
 use crate::input::log::packed_before;
@@ -32,7 +32,7 @@ const LAG_PAUSE: Duration = Duration::from_secs(1);
 /// How long `apply` waits to learn where `latest` is.
 const LATEST_WAIT: Duration = Duration::from_secs(5);
 
-impl Shared {
+impl ShardJobs {
     /// Starts the movers that are missing, have ended or have other settings. The job's worker must not be running.
     pub(super) fn launch_kafka(&self, job: &Arc<Job>, tasks: &mut Tasks) {
         let mut feeds = job.feeds.lock();

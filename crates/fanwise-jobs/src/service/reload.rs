@@ -7,14 +7,14 @@ use fanwise_model::Error::Stopped;
 use tokio::sync::OwnedMutexGuard;
 use tokio_util::task::AbortOnDropHandle;
 
-use super::{Shared, Tasks};
+use super::{ShardJobs, Tasks};
 use crate::backoff::Backoff;
 use crate::edit::delete_unused;
 use crate::job::Job;
 use crate::store::{Keys, Record, Revision};
 use crate::{Error, Result};
 
-impl Shared {
+impl ShardJobs {
     /// Takes the lock that allows changing a job, and first reloads the job if it is stale.
     pub(super) async fn lock_for(&self, name: &str) -> Result<OwnedMutexGuard<Tasks>> {
         let lock = {
