@@ -10,7 +10,7 @@ import { key } from "./session.js";
 const REFRESH_MS = 1500;
 const STATUS_MS = 5000;
 /** How much later than usual an answer may come before the page stops calling itself live. */
-const PATIENCE_MS = 2500;
+const LATE_AFTER_MS = 2500;
 const PROBLEMS_MAX = 20;
 
 const [indicator, outage, problems] = ["connection", "outage", "problems"].map((id) => document.getElementById(id));
@@ -47,7 +47,7 @@ export function keepLive({ isWanted, refused }) {
   let [answeredAt, tookMs, trouble] = [performance.now(), 0, null];
 
   function draw() {
-    const isLate = performance.now() - answeredAt > REFRESH_MS + PATIENCE_MS + 2 * tookMs;
+    const isLate = performance.now() - answeredAt > REFRESH_MS + LATE_AFTER_MS + 2 * tookMs;
     const isStale = isWanted() && (isLate || Boolean(trouble));
     const age = overview && ` What you see is from ${clock(overview.now)}.`;
     const why = trouble ? sentence(trouble.message) : "The server has not answered yet.";

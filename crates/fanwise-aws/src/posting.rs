@@ -49,7 +49,7 @@ impl Aws {
     /// The triggers and HTTP subscriptions of a single server, or of all nodes of a cluster.
     pub async fn posting(&self) -> Result<Posting> {
         if !self.engine.is_node() {
-            return Ok(self.posting_on(ShardId::HOME));
+            return Ok(self.posting_on(ShardId::FIRST));
         }
         let mut shards = push::homes(&self.engine);
         shards.extend(self.declared_triggers().iter().map(|it| self.home_of(it)));

@@ -91,7 +91,7 @@ impl Merge {
 
     fn shift(&self, shard: ShardId) -> Shift {
         let offset = |shard: ShardId| self.parts[shard.index()].timeline.offset();
-        Shift(offset(shard).saturating_sub(offset(ShardId::HOME)))
+        Shift(offset(shard).saturating_sub(offset(ShardId::FIRST)))
     }
 
     fn read_record(&mut self, shard: ShardId, tag: u8, rest: &[u8], value: &Bytes) -> Option<()> {
@@ -247,7 +247,7 @@ impl Merge {
             for (name, value) in &part.marks {
                 let is_shards_own = taken.contains(name)
                     || name == FIRST_CANDIDATE_MARK
-                    || shard != ShardId::HOME && Timeline::has_mark(name);
+                    || shard != ShardId::FIRST && Timeline::has_mark(name);
                 if !is_shards_own {
                     let greatest = merged.entry(name.clone()).or_default();
                     *greatest = *value.max(greatest);

@@ -126,7 +126,7 @@ impl Broker {
 
     /// Whether all its numbers are such as shard 0 gives out. Those of a merged store are not.
     pub fn fits_first_shard(&self) -> bool {
-        ShardId::of(self.next_position) == ShardId::HOME
+        ShardId::of(self.next_position) == ShardId::FIRST
     }
 
     /// Publishes each message, or leaves that to the shard that accepts its group.
@@ -271,7 +271,7 @@ impl Broker {
     /// Has a merged store stand in for the shard that one of its own batches is bound for, or with `None` stop that.
     pub fn act_as(&mut self, shard: Option<ShardId>) {
         self.outbox.here = shard;
-        self.set_mark(&taken_mark(ShardId::HOME), None);
+        self.set_mark(&taken_mark(ShardId::FIRST), None);
     }
 
     /// Notes a batch as taken. Returns false if it was before.

@@ -14,7 +14,7 @@ impl ShardId {
     pub const COUNT: usize = 16;
 
     /// A single server's shard. In a cluster it is the home of what names none, and its owner is the leader.
-    pub const HOME: Self = Self(0);
+    pub const FIRST: Self = Self(0);
 
     pub fn all() -> impl Iterator<Item = Self> + Clone {
         (0..Self::COUNT as u8).map(Self)
@@ -66,7 +66,7 @@ impl ShardId {
     }
 
     fn stored(home: Option<u8>) -> Self {
-        home.map_or(Self::HOME, |it| Self(it % Self::COUNT as u8))
+        home.map_or(Self::FIRST, |it| Self(it % Self::COUNT as u8))
     }
 
     fn hashed(bytes: &[u8]) -> Self {

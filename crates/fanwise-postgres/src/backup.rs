@@ -109,7 +109,7 @@ pub fn restore(
         let stores = ShardId::all().map(open).collect::<Result<Vec<_>>>()?;
         (backup.restore(&stores)?, founded)
     } else {
-        let store = open(ShardId::HOME)?;
+        let store = open(ShardId::FIRST)?;
         let totals = fanwise_store::restore(backup, &*store)?;
         (totals, founding(&*store, SystemClock.wall(), keys.secret)?)
     };

@@ -18,7 +18,7 @@ use crate::registry::{CATALOG_TIME, LOCK_CHARTER, Postgres};
 use crate::setup::{self, State};
 use crate::{Result, failure};
 
-/// The contexts of the charter's encrypted columns.
+/// The contexts of the encrypted columns of `fanwise.charter`.
 pub const SECRET: &[u8] = b"secret";
 pub const PRIVATE_KEY: &[u8] = b"private key";
 
@@ -99,7 +99,7 @@ pub async fn check_keys(postgres: &Postgres) -> Result<()> {
     }
 }
 
-/// Encrypts the catalog and the charter's secrets with the current key, once every member can read that.
+/// Encrypts the catalog and the cluster's secrets with the current key, once every member can read that.
 pub async fn adopt_current_key(postgres: &Postgres, keys: &Keyring) -> Result<()> {
     let give_up = Instant::now() + EXPIRY_TIME;
     while let Some(refusal) = member_without(postgres, keys.current()).await? {
@@ -119,7 +119,7 @@ pub async fn adopt_current_key(postgres: &Postgres, keys: &Keyring) -> Result<()
             .run(include_str!("schema-encrypted.sql"))
             .await?;
     }
-    transaction.encrypt_charter(was_encrypted).await?;
+    transaction.encrypt_secrets(was_encrypted).await?;
     transaction
         .encrypt_catalog(was_encrypted, keys.current())
         .await?;
@@ -165,7 +165,7 @@ impl Transaction<'_> {
         self.postgres.control().within(CATALOG_TIME, step).await
     }
 
-    async fn encrypt_charter(&self, was_encrypted: bool) -> Result<()> {
+    async fn encrypt_secrets(&self, was_encrypted: bool) -> Result<()> {
         let postgres = self.postgres;
         let charter = &self.query("SELECT * FROM fanwise.charter", &[]).await?[0];
         let (mut secret, mut certificate, mut private_key): (Vec<u8>, Vec<u8>, Vec<u8>) = (

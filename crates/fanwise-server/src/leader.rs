@@ -47,7 +47,7 @@ impl Leader {
     pub fn start(engine: Engine, admin: impl Fn(Engine) -> Admin + Send + 'static) -> Self {
         let own = engine.clone();
         tokio::spawn(async move {
-            while let Some(term) = own.lead(ShardId::HOME).await {
+            while let Some(term) = own.lead(ShardId::FIRST).await {
                 info!("this node leads now");
                 let admin = admin(term.clone());
                 let _service = term.serve(SERVICE, move |request| {
@@ -62,7 +62,7 @@ impl Leader {
 
     fn is_here(&self) -> bool {
         let view = self.engine.cluster_view();
-        view.is_some_and(|(own, view)| view.owners[ShardId::HOME.index()] == Some(own))
+        view.is_some_and(|(own, view)| view.owners[ShardId::FIRST.index()] == Some(own))
     }
 
     /// Whether the leader answers for this path.
@@ -105,7 +105,7 @@ impl Leader {
             body: request.into_body(),
         };
         let request = postcard::to_allocvec(&forwarded)?.into();
-        let answer = (self.engine).call_service(ShardId::HOME, SERVICE, request, false);
+        let answer = (self.engine).call_service(ShardId::FIRST, SERVICE, request, false);
         let answer = answer.await?;
         let ForwardedResponse {
             status,

@@ -157,7 +157,7 @@ impl Snapshot {
             return Ok(());
         };
         let shards_of = |owner| view.owners.iter().filter(|it| **it == owner).count();
-        let is_leader = view.owners[ShardId::HOME.index()] == Some(*own);
+        let is_leader = view.owners[ShardId::FIRST.index()] == Some(*own);
         #[rustfmt::skip]
         let figures = [
             ("cluster_nodes", "Members of the cluster.", view.members.len()),

@@ -127,7 +127,7 @@ impl Aws {
     /// The shard that runs a trigger. That is shard 0 while its queue is missing.
     pub(crate) fn home_of(&self, trigger: &Trigger) -> ShardId {
         let queue = self.engine.queue(&trigger.queue);
-        queue.map_or(ShardId::HOME, |it| self.engine.home_of(&it.meta))
+        queue.map_or(ShardId::FIRST, |it| self.engine.home_of(&it.meta))
     }
 
     /// On the handle of a term: stops its running triggers that are not `wanted`, and starts those that are missing.

@@ -148,7 +148,7 @@ impl Engine {
         let Some(node) = self.router.node() else {
             return self
                 .router
-                .call(ShardId::HOME, &Settle(queue, settlements.into()))
+                .call(ShardId::FIRST, &Settle(queue, settlements.into()))
                 .await;
         };
         node.queue(queue)?;

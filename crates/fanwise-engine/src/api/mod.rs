@@ -42,7 +42,7 @@ impl Engine {
         Self {
             router,
             taps: Arc::default(),
-            shard: ShardId::HOME,
+            shard: ShardId::FIRST,
         }
     }
 

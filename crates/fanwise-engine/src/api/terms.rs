@@ -63,7 +63,7 @@ impl Engine {
 
     /// The shard whose term does a topic's or queue's background work.
     pub fn home_of(&self, resource: &Meta) -> ShardId {
-        (self.router.node()).map_or(ShardId::HOME, |_| ShardId::home(resource))
+        (self.router.node()).map_or(ShardId::FIRST, |_| ShardId::home(resource))
     }
 
     /// On a term's handle: has `answer` take every node's [`Engine::call_service`] with this name and shard.

@@ -192,5 +192,5 @@ pub fn least_loaded(view: &View, load: impl Fn(ShardId) -> usize, seed: u64) -> 
         let of_node = is_settled.then(|| nodes[&owner(*shard)].1);
         (of_node, load(*shard), xxh3_64_with_seed(&[shard.0], seed))
     };
-    ShardId::all().min_by_key(rank).unwrap_or(ShardId::HOME)
+    ShardId::all().min_by_key(rank).unwrap_or(ShardId::FIRST)
 }

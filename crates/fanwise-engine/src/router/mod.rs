@@ -128,14 +128,15 @@ impl Router {
     /// Where a queue's messages may lie: those of one group, or with an empty group, all.
     pub fn shards_of(&self, queue: Id, group: &str) -> Result<Vec<ShardId>> {
         match self {
-            Self::Single(_) => Ok(vec![ShardId::HOME]),
+            Self::Single(_) => Ok(vec![ShardId::FIRST]),
             Self::Cluster(node) => node.shards_of(queue, group),
         }
     }
 
     /// The shard that holds a position. A single server that was restored from a cluster has those of every shard.
     pub fn shard_of(&self, position: u64) -> ShardId {
-        self.node().map_or(ShardId::HOME, |_| ShardId::of(position))
+        self.node()
+            .map_or(ShardId::FIRST, |_| ShardId::of(position))
     }
 
     /// The shards that run in this process.

@@ -81,7 +81,7 @@ impl Shard {
 
     /// Whether a topic's log lies here. Shard 0 answers for one that is gone.
     pub fn has_log(&self, catalog: &Catalog, topic: Id) -> bool {
-        let home = ShardId::of_log(catalog, topic).unwrap_or(ShardId::HOME);
+        let home = ShardId::of_log(catalog, topic).unwrap_or(ShardId::FIRST);
         self.0.id.is_none_or(|here| here == home)
     }
 

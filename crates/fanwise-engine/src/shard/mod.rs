@@ -218,7 +218,7 @@ impl Shard {
 
     /// A single server's shard counts as shard 0.
     pub fn id(&self) -> ShardId {
-        self.0.id.unwrap_or(ShardId::HOME)
+        self.0.id.unwrap_or(ShardId::FIRST)
     }
 
     pub fn store(&self) -> &Arc<dyn Store> {

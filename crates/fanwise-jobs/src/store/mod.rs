@@ -274,7 +274,7 @@ impl Record {
     pub fn home(&self, catalog: &Catalog) -> ShardId {
         let prefix = Keys(self.id).key("reader/");
         let first = catalog.readers_with_prefix(&prefix).next();
-        first.map_or(ShardId::HOME, ShardId::of_reader)
+        first.map_or(ShardId::FIRST, ShardId::of_reader)
     }
 
     pub fn put(&self) -> Change {

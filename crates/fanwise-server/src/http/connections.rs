@@ -32,7 +32,7 @@ use super::body::{Bodies, is_small, overloaded};
 use super::eviction::{Evictable, EvictionQueue, GRACE};
 use super::exchange::Exchange;
 use super::gate::{Gate, is_report};
-use super::quota::{KeyLimits, Seat};
+use super::quota::{ConnectionPermit, KeyLimits};
 use super::tls;
 use super::write_timeout::WriteTimeout;
 use crate::options::limits::LimitOptions;
@@ -100,7 +100,7 @@ pub struct HttpServer {
 struct Client {
     peer: Peer,
     /// A connection past the limit has none.
-    seat: Option<Seat>,
+    permit: Option<ConnectionPermit>,
     /// Whether a request on this connection has proved a key, or the server has none.
     is_authenticated: AtomicBool,
     evictable: Option<Evictable>,
@@ -183,24 +183,24 @@ impl HttpServer {
             if budget.level().free() == 0 {
                 self.evict_unauthenticated().await;
             }
-            let (seat, has_keys) = (Seat::take(budget), self.gate.setup.has_keys);
+            let (permit, has_keys) = (ConnectionPermit::take(budget), self.gate.setup.has_keys);
             let client = Arc::new(Client {
                 peer: Peer(address.ip()),
                 is_authenticated: AtomicBool::new(!has_keys),
-                evictable: (has_keys && seat.is_some()).then(|| self.unauthenticated.push()),
-                seat,
+                evictable: (has_keys && permit.is_some()).then(|| self.unauthenticated.push()),
+                permit,
             });
-            let permit = client
-                .seat
+            let extra = client
+                .permit
                 .is_none()
                 .then(|| surplus.clone().try_acquire_owned());
-            let Ok(permit) = permit.transpose() else {
+            let Ok(extra) = extra.transpose() else {
                 budget.refuse(&Holder::Unnamed);
                 continue;
             };
             let (server, watcher) = (self.clone(), connections.watcher());
             tokio::spawn(async move {
-                let life = if client.seat.is_none() {
+                let life = if client.permit.is_none() {
                     SURPLUS_TIME_MAX
                 } else {
                     Duration::MAX
@@ -213,7 +213,7 @@ impl HttpServer {
                 if let Some(Ok(Err(error))) = outcome {
                     debug!("connection from {address}: {error}");
                 }
-                drop(permit);
+                drop(extra);
             });
         }
     }
@@ -270,7 +270,7 @@ impl HttpServer {
             let (server, client) = (server.clone(), client.clone());
             async move {
                 let mut response = server.answer(request, &client).await;
-                if client.seat.is_none() || server.is_lingering.load(Relaxed) {
+                if client.permit.is_none() || server.is_lingering.load(Relaxed) {
                     close_after(&mut response);
                 }
                 Ok::<_, Infallible>(with_body(server.bodies.count(response)))
@@ -300,12 +300,16 @@ impl HttpServer {
         let mut request = Request::from_parts(head, ());
         let read = async {
             // Consumers that have their connections go on, so a probe must not have the server restarted.
-            if client.seat.is_none() && !is_report(&request) && request.uri().path() != "/health" {
+            if client.permit.is_none() && !is_report(&request) && request.uri().path() != "/health"
+            {
                 return Err(overloaded(
                     self.account.connections.refuse(&Holder::Unnamed),
                 ));
             }
-            let holder = client.seat.as_ref().map_or(Holder::Unnamed, Seat::holder);
+            let holder = client
+                .permit
+                .as_ref()
+                .map_or(Holder::Unnamed, ConnectionPermit::holder);
             let credentials = self.gate.check(api, &request, is_small(&body))?;
             if credentials.as_ref().is_some_and(Credentials::are_proven) {
                 client.set_authenticated();
@@ -328,11 +332,11 @@ impl HttpServer {
                     record.set(Field::Key, &key.id);
                     client.set_authenticated();
                     let has_neighbours = self.gate.setup.loaded.load().keys.len() > 1;
-                    if let Some(seat) = &client.seat
-                        && let Err(refused) = self.key_limits.admit(&key.id, seat, has_neighbours)
+                    if let Some(permit) = &client.permit
+                        && let Err(refused) = self.key_limits.admit(&key.id, permit, has_neighbours)
                     {
                         let mut response = self.refuse(api, &request, &overloaded(refused), record);
-                        if seat.is_unclaimed() {
+                        if permit.is_unclaimed() {
                             close_after(&mut response);
                         }
                         return response;

@@ -8,12 +8,12 @@ use parking_lot::Mutex;
 use tokio::time::Instant;
 
 /// A connection's place in the account. It belongs to the first key that is shown on it.
-pub struct Seat {
+pub struct ConnectionPermit {
     place: Mutex<Reservation>,
     holder: OnceLock<Holder>,
 }
 
-impl Seat {
+impl ConnectionPermit {
     /// `None` if the server has all the connections that it may have.
     pub fn take(connections: &Budget) -> Option<Self> {
         let mut place = connections.charge(&Holder::Unnamed, 0);
@@ -64,7 +64,12 @@ impl KeyLimits {
     }
 
     /// Counts a request that has proved this key. A key that `has_neighbours` gets only a share of the connections.
-    pub fn admit(&self, key: &str, seat: &Seat, has_neighbours: bool) -> Result<(), Refused> {
+    pub fn admit(
+        &self,
+        key: &str,
+        permit: &ConnectionPermit,
+        has_neighbours: bool,
+    ) -> Result<(), Refused> {
         let quota = self
             .account
             .quotas()
@@ -76,7 +81,7 @@ impl KeyLimits {
             let message = format!("the key {key} has reached its quota of {most} {what}");
             Err(self.account.refuse(Reason::KeyQuota, message))
         };
-        if seat.is_unclaimed() {
+        if permit.is_unclaimed() {
             let (budget, holder) = (&self.account.connections, Holder::named("key", key));
             // Under the lock, so that two connections cannot both be the last.
             let _turn = self.buckets.lock();
@@ -87,9 +92,10 @@ impl KeyLimits {
             if has_neighbours && held > 0 && !budget.level().admits(held + 1, 0) {
                 return Err(budget.refuse(&holder));
             }
-            seat.place
+            permit
+                .place
                 .lock()
-                .reassign(seat.holder.get_or_init(|| holder).clone());
+                .reassign(permit.holder.get_or_init(|| holder).clone());
         }
         if let Some(rate) = quota.requests_per_second {
             let mut buckets = self.buckets.lock();

@@ -19,7 +19,7 @@ pub struct SyncMark {
 }
 
 /// What the file says.
-pub struct Testimony {
+pub struct LastSynced {
     pub store_id: u64,
     pub commit: u64,
 }
@@ -38,14 +38,14 @@ impl SyncMark {
         })
     }
 
-    pub fn read(folder: &Folder) -> Result<Testimony, StoreError> {
+    pub fn read(folder: &Folder) -> Result<LastSynced, StoreError> {
         let file = folder.open(SYNC_MARK, Access::Read)?;
         let mut slots = [0; 2 * SLOT_BYTES];
         file.read(&mut slots, 0)?;
         let parse = |stored: &[u8]| {
             let mut fields = stored;
             let (store_id, commit) = (fields.get_u64_le(), fields.get_u64_le());
-            (slot(store_id, commit) == stored).then_some(Testimony { store_id, commit })
+            (slot(store_id, commit) == stored).then_some(LastSynced { store_id, commit })
         };
         let latest = slots
             .chunks(SLOT_BYTES)

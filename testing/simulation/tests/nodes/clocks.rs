@@ -33,7 +33,7 @@ async fn a_dead_letter_keeps_its_times_on_a_shard_that_saw_other_steps() {
     let [a, ..] = nodes.first_three();
     let (source, dead) = (
         queue(a, "q", BY_GROUP).await,
-        queue_on(a, "dead", ShardId::HOME).await,
+        queue_on(a, "dead", ShardId::FIRST).await,
     );
     let rule = DeadLetter {
         queue: "dead".into(),

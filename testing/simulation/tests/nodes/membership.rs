@@ -85,7 +85,7 @@ async fn a_node_that_loses_one_of_two_databases_stands_aside_until_it_is_back() 
 async fn a_database_that_all_nodes_lose_moves_no_shard() {
     let nodes = Nodes::three(51).await;
     let (id, owners) = (
-        queue_on(&nodes.engines[0], "q", ShardId::HOME).await,
+        queue_on(&nodes.engines[0], "q", ShardId::FIRST).await,
         nodes.cluster.view().owners,
     );
     nodes.machines.iter().for_each(cut_from_odd_stores);
@@ -122,7 +122,7 @@ async fn a_database_that_is_slow_to_connect_to_moves_no_shard() {
 async fn messages_that_wait_for_a_lost_database_hold_up_no_other_group() {
     let nodes = Nodes::three(53).await;
     let a = &nodes.engines[0];
-    let topic = topic_on(a, "t", ShardId::HOME).await;
+    let topic = topic_on(a, "t", ShardId::FIRST).await;
     let id = queue(a, "q", BY_GROUP).await;
     subscribe(a, topic, "q", |_| ()).await;
     let meta = a.queue("q").unwrap().meta.clone();

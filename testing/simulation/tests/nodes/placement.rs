@@ -86,7 +86,7 @@ async fn apart(seed: u64) -> (Nodes, Id, Id) {
             .max()
     };
     let engine = &nodes.engines[1];
-    let topic = topic_on(engine, "t", ShardId::HOME).await;
+    let topic = topic_on(engine, "t", ShardId::FIRST).await;
     let queue = queue_on(engine, "q", highest_of(2).unwrap()).await;
     (nodes, topic, queue)
 }

@@ -295,7 +295,7 @@ async fn a_purge_reaches_a_shard_that_was_down_and_messages_on_their_way() {
     let nodes = Nodes::three(10).await;
     let [a, b, _] = nodes.first_three();
     let (topic, id) = (
-        topic_on(a, "t", ShardId::HOME).await,
+        topic_on(a, "t", ShardId::FIRST).await,
         queue(a, "q", BY_GROUP).await,
     );
     subscribe(a, topic, "q", |_| ()).await;
@@ -319,8 +319,8 @@ async fn a_dead_letter_outlives_an_earlier_purge_during_a_hand_over() {
     let nodes = Nodes::three(16).await;
     let [a, b, _] = nodes.first_three();
     let (source, dead) = (
-        queue_on(a, "q", ShardId::HOME).await,
-        queue_on(a, "dead", ShardId::HOME).await,
+        queue_on(a, "q", ShardId::FIRST).await,
+        queue_on(a, "dead", ShardId::FIRST).await,
     );
     let rule = DeadLetter {
         queue: "dead".into(),
@@ -329,7 +329,7 @@ async fn a_dead_letter_outlives_an_earlier_purge_during_a_hand_over() {
     };
     let adjust = |it: &mut Queue| (it.dead_letter, it.visibility) = (Some(rule), 1500);
     adjust_queue(a, "q", adjust).await.unwrap();
-    let topic = topic_on(a, "t", ShardId::HOME).await;
+    let topic = topic_on(a, "t", ShardId::FIRST).await;
     queue(a, "spread", BY_GROUP).await;
     subscribe(a, topic, "spread", |_| ()).await;
     a.send(source, &[numbered(0, 0)]).await.unwrap();
@@ -365,7 +365,7 @@ async fn a_transaction_reaches_spread_resources_once_and_only_in_the_present_ter
         publish: vec![(topic, two_rounds()[..40].to_vec())],
         ..Transaction::default()
     };
-    let leader = a.lead(ShardId::HOME).await.unwrap();
+    let leader = a.lead(ShardId::FIRST).await.unwrap();
     leader.transact(transaction.clone()).await.unwrap();
     assert_eq!(b.transact(transaction).await, Err(Error::Conflict));
     assert!(
@@ -381,8 +381,8 @@ async fn a_transaction_reaches_spread_resources_once_and_only_in_the_present_ter
         ..Faults::default()
     });
     let successor = tokio::select! {
-        it = b.lead(ShardId::HOME) => it.unwrap(),
-        it = c.lead(ShardId::HOME) => it.unwrap(),
+        it = b.lead(ShardId::FIRST) => it.unwrap(),
+        it = c.lead(ShardId::FIRST) => it.unwrap(),
     };
     let send = Transaction {
         send: vec![(id, two_rounds()[40..].to_vec())],
@@ -438,10 +438,10 @@ async fn a_node_that_missed_a_thousand_edits_catches_up_from_the_summary() {
 async fn a_damaged_body_stops_the_node_that_reads_it() {
     let nodes = Nodes::three(15).await;
     let [a, b, c] = nodes.first_three();
-    let id = queue_on(a, "q", ShardId::HOME).await;
+    let id = queue_on(a, "q", ShardId::FIRST).await;
     a.send(id, &[numbered(0, 0)]).await.unwrap();
     nodes.machines[0].kill();
-    let (store, mut batch) = (nodes.cluster.store(ShardId::HOME), Batch::default());
+    let (store, mut batch) = (nodes.cluster.store(ShardId::FIRST), Batch::default());
     let scanned = store.scan(Table::Bodies, &[], None, &mut |key, _| {
         batch.delete(Table::Bodies, key);
         ControlFlow::Continue(())
