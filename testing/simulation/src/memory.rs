@@ -88,7 +88,7 @@ pub struct Machine {
 }
 
 impl MemoryCluster {
-    /// The home shard's store is empty, or holds a single server's data. The others are empty.
+    /// Shard 0's store is empty, or holds a single server's data. The others are empty.
     pub fn new(
         stores: [Arc<dyn Store>; ShardId::COUNT],
         clock: Arc<dyn Clock>,

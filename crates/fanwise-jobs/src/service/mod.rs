@@ -26,7 +26,7 @@ use self::cluster::Terms;
 use self::command::Command;
 use self::shard::{ShardJobs, Tasks};
 use crate::input::binding;
-use crate::job::{Context, Job};
+use crate::job::Context;
 use crate::run::STOP;
 use crate::store::{Keys, Record};
 use crate::{Connector, Error, ErrorReport, FilePart, Result, Source, Start, Status, reference};

@@ -25,7 +25,7 @@ use crate::{Error, Result, Source, Start, Status, reference};
 
 pub(super) struct ShardJobs {
     pub context: Arc<Context>,
-    runtime: Handle,
+    pub runtime: Handle,
     pub jobs: RwLock<BTreeMap<String, Arc<Job>>>,
     /// For each name, a lock that is the right to change that job. Reading a status never waits for it.
     pub tasks: Mutex<BTreeMap<String, Arc<tokio::sync::Mutex<Tasks>>>>,

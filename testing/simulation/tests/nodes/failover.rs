@@ -90,7 +90,7 @@ async fn a_living_node_that_is_taken_for_dead_answers_nothing_after_its_eviction
             sleep(STEP).await;
         }
         assert!(struck.elapsed().as_millis() < 2300);
-        // The first node holds the home shard, where marks are.
+        // The first node holds shard 0, where marks are.
         let (mark, count) = tokio::join!(a.mark("m"), a.catalog(|it| it.queues.iter().count()));
         assert!(mark.is_err() && count.is_err());
     }
