@@ -54,7 +54,8 @@ fn a_skipped_event_leaves_no_row_in_any_output_nor_in_a_replay() {
         let failed = |k| format!("failed {}", event(k, 0, 1.0));
         assert_eq!(letters, [failed(2), failed(4), "malformed 9".into()]);
         let counts = world.status("j").counts;
-        assert_eq!((counts.events, counts.failed, counts.dropped), (6, 2, 3));
+        // The start from a time read every event again, but made no dead letter twice.
+        assert_eq!((counts.events, counts.failed, counts.dropped), (12, 2, 3));
     }
 }
 
