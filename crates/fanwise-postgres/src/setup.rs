@@ -195,7 +195,7 @@ pub fn overtaken() -> fanwise_store::StoreError {
     failure("another restore into this database has taken over")
 }
 
-/// Fails if a later restore than that of `epoch` has opened the home shard, and so may have emptied it.
+/// Fails if a later restore than that of `epoch` has opened shard 0, and so may have emptied it.
 pub async fn finish_restoring(postgres: &Postgres, epoch: i64, founded: Founding) -> Result<()> {
     let (version, secret) = (
         founded.catalog.version as i64,

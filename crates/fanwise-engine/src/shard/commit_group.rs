@@ -1,7 +1,7 @@
 //! Commits the shards of one node that lie in one database: seals them together, so that they share a transaction.
 //!
-//! A transaction costs the node and the database much the same whatever it holds. So under load the group waits a
-//! little for more requests before it seals. A client that has the node to itself never waits.
+//! A transaction costs the node and the database much the same whatever it holds. So while transactions queue for
+//! either, the group waits a little for more requests before it seals. Otherwise waiting would only add latency.
 
 use std::time::Duration;
 
@@ -13,10 +13,12 @@ use tokio::time::{Instant, timeout_at};
 use super::Committer;
 
 /// A round with this many requests is not worth delaying.
-const FULL: usize = 12;
-/// A round waits for at most this many times as long as the last took, and never longer than [`WAIT_MAX`].
+const FULL: usize = 32;
+/// A round waits for this many times as long as the last one queued, and never longer than [`WAIT_MAX`].
 const WAIT_FACTOR: u32 = 4;
-const WAIT_MAX: Duration = Duration::from_millis(3);
+const WAIT_MAX: Duration = Duration::from_millis(5);
+/// A timer cannot wait for less.
+const WAIT_MIN: Duration = Duration::from_millis(1);
 /// The node is under load once this many more commits have ended with requests waiting than without.
 const UNDER_LOAD: u32 = 4;
 
@@ -56,13 +58,31 @@ impl Load {
     }
 }
 
+/// Tells from the time that rounds take whether they queue.
+struct Congestion {
+    /// It creeps up, so as to follow a database that has moved further away.
+    quickest: Duration,
+}
+
+impl Congestion {
+    /// How long the next round may wait, after one that took this long.
+    fn wait_after(&mut self, took: Duration) -> Option<Duration> {
+        self.quickest = took.min(self.quickest.saturating_add(self.quickest / 4096));
+        let queued = took.saturating_sub(3 * self.quickest);
+        Some((WAIT_FACTOR * queued).min(WAIT_MAX)).filter(|it| *it >= WAIT_MIN)
+    }
+}
+
 async fn run(mut joining: mpsc::UnboundedReceiver<Committer>) {
     let (mut committers, mut load) = (Vec::new(), Load::default());
-    let (mut expected, mut wait_until) = (0, Instant::now());
+    let mut congestion = Congestion {
+        quickest: Duration::MAX,
+    };
+    let (mut expected, mut wait_until) = (0, None);
     while has_work(&mut committers, &mut joining).await {
         // Lets in the requests that have been read already.
         yield_now().await;
-        if expected > 0 {
+        if let Some(wait_until) = wait_until.take() {
             let _ = timeout_at(wait_until, gather(&committers, expected)).await;
         }
         let started = Instant::now();
@@ -71,10 +91,14 @@ async fn run(mut joining: mpsc::UnboundedReceiver<Committer>) {
             .iter_mut()
             .filter(|it| it.time_to_sleep().is_none());
         let rounds = due.filter(|it| !it.is_done()).map(Committer::round);
-        join_all(rounds).await;
+        let has_written = join_all(rounds).await;
         let arrived = committers.iter().map(Committer::waiting).sum();
         expected = load.expected(answered, arrived).min(FULL);
-        wait_until = Instant::now() + (WAIT_FACTOR * started.elapsed()).min(WAIT_MAX);
+        // A round that only ran timers says nothing of the database.
+        if has_written.contains(&true) {
+            let wait = congestion.wait_after(started.elapsed());
+            wait_until = wait.map(|it| Instant::now() + it);
+        }
     }
 }
 
@@ -121,6 +145,19 @@ async fn woken(committers: &[Committer]) {
 #[cfg(test)]
 mod tests {
     use super::*;
+
+    #[test]
+    fn a_round_waits_only_after_one_that_queued() {
+        let waits = |micros: [u64; 4]| {
+            let mut congestion = Congestion {
+                quickest: Duration::MAX,
+            };
+            let waits = micros.map(|it| congestion.wait_after(Duration::from_micros(it)));
+            waits.map(|it| it.map_or(0, |it| it.as_millis()))
+        };
+        assert_eq!(waits([2000, 3000, 5000, 2500]), [0; 4]);
+        assert_eq!(waits([300, 1000, 1500, 9000]), [0, 0, 2, 5]);
+    }
 
     #[test]
     fn only_a_node_whose_commits_keep_finding_requests_waiting_gathers() {

@@ -282,14 +282,16 @@ impl Committer {
         self.0.0.wake_committer.notified().await;
     }
 
-    /// Both halves of a round, on a store that waits without blocking.
-    pub(super) async fn round(&mut self) {
+    /// Both halves of a round, on a store that waits without blocking. Says whether it wrote.
+    pub(super) async fn round(&mut self) -> bool {
         let (mut sealed, mut written) = (self.seal(), None);
         if let Some((batch, size)) = self.take_batch(&mut sealed) {
             let started = Instant::now();
             let stored = self.0.0.store.commit_async(batch).await;
             written = Some(stored.map(|()| (size, started.elapsed())));
         }
+        let has_written = written.is_some();
         self.answer(sealed, written);
+        has_written
     }
 }
