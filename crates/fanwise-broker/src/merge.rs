@@ -53,16 +53,22 @@ pub struct MergedBodies {
 }
 
 /// From one shard's steady time to shard 0's.
-#[derive(Clone, Copy)]
-struct Shift(i64);
+struct Shift {
+    from: Timeline,
+    to: Timeline,
+}
 
 impl Shift {
     /// Zero stands for "never".
-    fn of(self, time: Time) -> Time {
+    fn of(&self, time: Time) -> Time {
         match time {
             0 => 0,
-            _ => time.saturating_add_signed(self.0).max(1),
+            _ => self.from.convert(time, &self.to).max(1),
         }
+    }
+
+    fn is_needed(&self) -> bool {
+        !self.from.agrees_with(&self.to)
     }
 }
 
@@ -90,12 +96,12 @@ impl Merge {
     }
 
     fn shift(&self, shard: ShardId) -> Shift {
-        let offset = |shard: ShardId| self.parts[shard.index()].timeline.offset();
-        Shift(offset(shard).saturating_sub(offset(ShardId::FIRST)))
+        let [from, to] = [shard, ShardId::FIRST].map(|it| self.parts[it.index()].timeline.clone());
+        Shift { from, to }
     }
 
     fn read_record(&mut self, shard: ShardId, tag: u8, rest: &[u8], value: &Bytes) -> Option<()> {
-        let (shift, part) = (self.shift(shard), &mut self.parts[shard.index()]);
+        let (shift, part) = (&self.shift(shard), &mut self.parts[shard.index()]);
         match tag {
             tag::HEAD => part.head = Some(packed(value)?),
             tag::TOPIC | tag::SUBSCRIPTION | tag::READER | tag::NOTE => {}
@@ -268,7 +274,7 @@ impl Merge {
 
 impl Part {
     /// Leaves out the ops of backlogs that are gone. Each queue's backlog gets the queue's id.
-    fn translate_ops(&self, record: &[u8], shift: Shift) -> Option<Vec<u8>> {
+    fn translate_ops(&self, record: &[u8], shift: &Shift) -> Option<Vec<u8>> {
         let mut translated = OpWriter::default();
         ops::read(record, |backlog, position, mut op| {
             match &mut op {
@@ -295,7 +301,7 @@ impl Part {
 /// Gives the record's time too. Its form is that of `Dedup::seal`.
 fn translate_dedup(
     record: &[u8],
-    shift: Shift,
+    shift: &Shift,
     holder: impl Fn(Id) -> Id,
 ) -> Option<(Time, Vec<u8>)> {
     let (mut input, mut translated) = (Input(record), Vec::with_capacity(record.len()));
@@ -321,13 +327,13 @@ impl MergedBodies {
         key: &[u8],
         value: Bytes,
     ) -> Result<Option<Bytes>, Damage> {
-        let (shift, damage) = (self.shifts[shard.index()], || Damage::Record(key.to_vec()));
+        let (shift, damage) = (&self.shifts[shard.index()], || Damage::Record(key.to_vec()));
         match key.first() {
             Some(&tag::BLOCK) => {
                 let block = last_number(key).ok_or_else(damage)?;
                 Ok(self.used.in_block(block).next().map(|_| value))
             }
-            Some(&tag::SEGMENT) if shift.0 != 0 => translate_segment(&value, shift)
+            Some(&tag::SEGMENT) if shift.is_needed() => translate_segment(&value, shift)
                 .map(Some)
                 .ok_or_else(damage),
             _ => Ok(Some(value)),
@@ -335,7 +341,7 @@ impl MergedBodies {
     }
 }
 
-fn translate_segment(segment: &[u8], shift: Shift) -> Option<Bytes> {
+fn translate_segment(segment: &[u8], shift: &Shift) -> Option<Bytes> {
     let (records, mut translated) = (Records::parse(segment)?, RecordsWriter::default());
     for place in 0..records.count() {
         let record = records.get(place)?;

@@ -70,6 +70,20 @@ impl Timeline {
         self.spans().filter_map(within).last().unwrap_or(0)
     }
 
+    /// Whether a steady time means the same moment on both.
+    pub(crate) fn agrees_with(&self, other: &Self) -> bool {
+        self.steps == other.steps
+    }
+
+    /// The steady time that `other` has for the moment of this one's. Later times never give earlier ones.
+    pub(crate) fn convert(&self, steady: Time, other: &Self) -> Time {
+        match self.setbacks().chain(other.setbacks()).next() {
+            None => other.first_at(self.time_of_day(steady), 0),
+            // A time of day may then mean two moments, so only the times since the last step come out exactly.
+            Some(_) => shift(steady, self.offset().saturating_sub(other.offset())),
+        }
+    }
+
     /// The start, end and offset of each stretch of steady time between two steps.
     fn spans(&self) -> impl Iterator<Item = (Time, Time, i64)> {
         let starts = [(0, 0)].into_iter().chain(self.steps.iter().copied());

@@ -2,6 +2,7 @@
 
 mod compaction;
 mod harness;
+mod merge;
 mod model;
 mod naive;
 mod rules;
