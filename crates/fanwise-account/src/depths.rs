@@ -6,10 +6,12 @@
 use std::ops::Add;
 
 use fanwise_model::Id;
-use hashbrown::{HashMap, HashSet};
+use hashbrown::HashMap;
 use parking_lot::Mutex;
 use serde::{Deserialize, Serialize};
 use tokio::sync::Notify;
+
+use crate::Reason;
 
 /// What nobody has asked about for this many measurements is no longer measured.
 const IDLE_ROUNDS_MAX: u32 = 240;
@@ -41,8 +43,8 @@ pub struct Depths {
 #[derive(Debug, Default)]
 struct State {
     estimates: HashMap<Id, Estimate>,
-    /// The queues that have used their share of some node's memory.
-    past_share: HashSet<Id>,
+    /// The queues and logs that have used their share of some node's memory, or of a database.
+    past_share: HashMap<Id, Reason>,
     /// For how many more measurements `past_share` is wanted.
     rounds_left: u32,
 }
@@ -74,13 +76,16 @@ impl Depths {
         }
     }
 
-    /// The first of these queues that has used its share of some node's memory.
-    pub fn first_past_share(&self, mut queues: impl Iterator<Item = Id>) -> Option<Id> {
+    /// The first of these queues and logs that has used its share of something, with what that is.
+    pub fn first_past_share(&self, mut ids: impl Iterator<Item = Id>) -> Option<(Id, Reason)> {
         let mut state = self.state.lock();
         if std::mem::replace(&mut state.rounds_left, IDLE_ROUNDS_MAX) == 0 {
             self.wake();
         }
-        queues.find(|id| state.past_share.contains(id))
+        if state.past_share.is_empty() {
+            return None;
+        }
+        ids.find_map(|id| Some((id, *state.past_share.get(&id)?)))
     }
 
     pub(crate) fn wake(&self) {
@@ -110,7 +115,7 @@ impl Depths {
     pub fn finish(
         &self,
         loads: impl Iterator<Item = (Id, Load)>,
-        past_share: impl Iterator<Item = Id>,
+        past_share: impl Iterator<Item = (Id, Reason)>,
     ) {
         let mut state = self.state.lock();
         state.past_share = past_share.collect();

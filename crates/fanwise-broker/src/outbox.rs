@@ -42,6 +42,16 @@ pub enum TransferAction {
     Publish(Id),
 }
 
+impl TransferAction {
+    /// For a dead letter or a moved message, the queue that it goes to.
+    pub fn moves_to(&self) -> Option<Id> {
+        match self {
+            Self::Adopt(adoption) => Some(adoption.queue.0),
+            _ => None,
+        }
+    }
+}
+
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Adoption {
     pub(crate) queue: (Id, u32),

@@ -536,4 +536,8 @@ impl Store for Fenced {
     fn is_nearly_full(&self) -> bool {
         self.store.is_nearly_full()
     }
+
+    fn room(&self) -> Option<fanwise_store::Room> {
+        self.store.room()
+    }
 }

@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use fanwise_account::Load;
+use fanwise_account::{Load, Reason};
 use fanwise_broker::ShardId;
 use futures_util::future::join_all;
 use tokio::time::{sleep, timeout};
@@ -55,7 +55,12 @@ impl Router {
         let (mut loads, mut past_share) = (vec![Load::default(); measure.0.len()], Vec::new());
         for part in join_all(calls).await.into_iter().flatten().flatten() {
             (loads.iter_mut().zip(part.loads)).for_each(|(sum, load)| *sum = *sum + load);
-            past_share.extend(part.past_share);
+            for (ids, reason) in [
+                (part.past_index_share, Reason::IndexMemory),
+                (part.past_storage_share, Reason::Storage),
+            ] {
+                past_share.extend(ids.into_iter().map(|id| (id, reason)));
+            }
         }
         depths.finish(measure.0.into_iter().zip(loads), past_share.into_iter());
         true

@@ -56,13 +56,16 @@ impl<'a> Intake<'a> {
             .map(|it| it.queue)
     }
 
-    /// Each topic and queue, once.
-    fn holders(self) -> Vec<Id> {
-        let topics = self
-            .batches
-            .iter()
-            .filter_map(|(topic, _)| Some((*topic)?.id));
-        let mut holders: Vec<Id> = topics.chain(self.queues()).collect();
+    /// The topics, the copies of their logs, and the queues.
+    fn reached(self, catalog: &Catalog) -> impl Iterator<Item = Id> {
+        let topics = self.batches.iter().filter_map(|(topic, _)| *topic);
+        let logs = topics.flat_map(|it| catalog.with_copies(it.id));
+        logs.chain(self.queues())
+    }
+
+    /// Each of those once.
+    fn holders(self, catalog: &Catalog) -> Vec<Id> {
+        let mut holders: Vec<Id> = self.reached(catalog).collect();
         holders.sort_unstable();
         holders.dedup();
         holders
@@ -75,11 +78,14 @@ pub(crate) struct Measurement {
     /// Of each queue or log that was asked about.
     pub loads: Vec<Load>,
     /// The queues that have used their share of this node's memory.
-    pub past_share: Vec<Id>,
+    pub past_index_share: Vec<Id>,
+    /// The queues and logs that have used their share of this shard's database.
+    pub past_storage_share: Vec<Id>,
 }
 
 fn name_of(catalog: &Catalog, id: Id) -> String {
-    match (catalog.queues.by_id(id), catalog.topics.by_id(id)) {
+    let topic = catalog.topics.by_id(catalog.source_of(id));
+    match (catalog.queues.by_id(id), topic) {
         (Some(queue), _) => format!("the queue {}", queue.meta.name),
         (_, Some(topic)) => format!("the topic {}", topic.meta.name),
         _ => "a deleted queue".into(),
@@ -89,6 +95,12 @@ fn name_of(catalog: &Catalog, id: Id) -> String {
 pub(crate) fn load_of(broker: &Broker, id: Id) -> Load {
     let (messages, bytes) = broker.contents_of(id);
     Load { messages, bytes }
+}
+
+/// What a queue or log takes of a store that is this full.
+fn stored_bytes(broker: &Broker, id: Id, level: Level) -> u64 {
+    let (messages, bytes) = broker.contents_of(id);
+    (bytes + STORED_BYTES * messages).min(level.used)
 }
 
 /// Whether the copy goes to its subscription's dead-letter queue.
@@ -130,20 +142,39 @@ impl Shard {
         };
         self.check_storage(catalog, broker, intake)?;
         let index_size = self.check_index(catalog, broker, intake)?;
+        if intake.may_transfer && self.0.id.is_some() {
+            self.check_other_shards(catalog, intake)?;
+        }
         broker.check_room(intake.messages())?;
         Ok((index_size, loads))
     }
 
     /// For messages that another shard has accepted, which wait there while this one is full.
-    pub(super) fn admit_transfers(&self, broker: &Broker, takes_index_memory: bool) -> Result<()> {
-        let account = self.account();
+    ///
+    /// No consumer can drain them there, and they take storage all the same. So a full store holds up only a move, which
+    /// may be of a whole backlog, and only until the queues that it goes to are drained.
+    pub(super) fn admit_transfers(
+        &self,
+        broker: &Broker,
+        takes_index_memory: bool,
+        mut moved_to: impl Iterator<Item = Id>,
+    ) -> Result<()> {
         if takes_index_memory && self.index_level(broker).free() == 0 {
             return Err(self.past_share(Reason::IndexMemory, "a queue"));
         }
-        if self.0.store.is_nearly_full() {
-            return Err(storage_is_full(account));
+        if self.0.store.is_nearly_full() && moved_to.any(|id| load_of(broker, id).messages > 0) {
+            return Err(storage_is_full(self.account()));
         }
         self.check_write_rate(broker)
+    }
+
+    /// By their last measurement.
+    fn check_other_shards(&self, catalog: &Catalog, intake: Intake) -> Result<()> {
+        let depths = &self.account().depths;
+        match depths.first_past_share(intake.reached(catalog)) {
+            Some((id, reason)) => Err(self.past_share(reason, &name_of(catalog, id))),
+            None => Ok(()),
+        }
     }
 
     fn past_share(&self, reason: Reason, holder: &str) -> Error {
@@ -165,16 +196,13 @@ impl Shard {
         let mut refused = None;
         // What goes only to a log takes none, and moving a queue's messages into one is how a job frees that memory.
         if more > 0 && !level.admits_anyone(more) {
-            let holders = intake.holders();
+            let holders = intake.holders(catalog);
             let held = holders.iter().map(|id| broker.index_size_of(*id)).sum();
             if !level.admits(held, more) {
                 refused = holders
                     .into_iter()
                     .max_by_key(|id| broker.index_size_of(*id));
             }
-        }
-        if refused.is_none() && intake.may_transfer && self.0.id.is_some() {
-            refused = self.account().depths.first_past_share(intake.queues());
         }
         match refused {
             Some(id) => Err(self.past_share(Reason::IndexMemory, &name_of(catalog, id))),
@@ -184,17 +212,20 @@ impl Shard {
 
     fn check_storage(&self, catalog: &Catalog, broker: &Broker, intake: Intake) -> Result<()> {
         let Some(room) = self.0.store.room() else {
-            return self.admit_transfers(broker, false);
+            return match self.0.store.is_nearly_full() {
+                true => Err(storage_is_full(self.account())),
+                false => self.check_write_rate(broker),
+            };
         };
         let is_output = intake.is_output && intake.queues().next().is_some();
         let level = storage_level(room, is_output);
         if !level.admits_anyone(0) {
-            let stored = |id: Id| {
-                let (messages, bytes) = broker.contents_of(id);
-                (bytes + STORED_BYTES * messages).min(level.used)
-            };
+            let stored = |id: Id| stored_bytes(broker, id, level);
             // Queues share the bodies of a topic's messages, so the largest stands for all.
-            let largest = intake.holders().into_iter().max_by_key(|id| stored(*id));
+            let largest = intake
+                .holders(catalog)
+                .into_iter()
+                .max_by_key(|id| stored(*id));
             if let Some(id) = largest.filter(|id| !level.admits(stored(*id), 0)) {
                 return Err(match level.free() {
                     0 => storage_is_full(self.account()),
@@ -226,14 +257,16 @@ impl Shard {
     ) -> Result<BTreeMap<Id, Load>> {
         let mut added: BTreeMap<Id, Load> = BTreeMap::new();
         for (topic, messages) in intake.batches {
-            let logged = topic.filter(|it| broker.log_status(it.id).is_some());
+            let logs = topic.iter().flat_map(|it| catalog.with_copies(it.id));
+            let logs = logs.filter(|id| broker.log_status(*id).is_some());
+            let logs = Vec::from_iter(logs.filter_map(|id| Some(&catalog.topics.by_id(id)?.meta)));
             let mut reached = BTreeMap::new();
             for message in *messages {
                 let queues = message.targets.iter().filter_map(|target| {
                     let queue = &catalog.queues.by_id(target.queue)?.meta;
                     (!is_dead_letter(catalog, target, queue)).then_some(queue)
                 });
-                for meta in queues.chain(logged) {
+                for meta in queues.chain(logs.iter().copied()) {
                     let load = added.entry(meta.id).or_default();
                     *load = *load
                         + Load {
@@ -283,13 +316,25 @@ impl Shard {
         let broker = &self.lock()?.0.broker;
         let level = self.index_level(broker);
         let is_past_share = |id: &Id| !level.admits(broker.index_size_of(*id), 0);
-        let mut past_share = Vec::new();
+        let mut measured = Measurement {
+            loads: ids.iter().map(|id| load_of(broker, *id)).collect(),
+            ..Measurement::default()
+        };
         if !level.admits_anyone(0) {
-            past_share.extend(broker.queue_ids().filter(is_past_share));
-            past_share.sort_unstable();
+            measured.past_index_share = broker.queue_ids().filter(is_past_share).collect();
+            measured.past_index_share.sort_unstable();
         }
-        let loads = ids.iter().map(|id| load_of(broker, *id)).collect();
-        Ok(Measurement { loads, past_share })
+        // As for a job, since its rows are held to this too.
+        let storage = self.0.store.room().map(|it| storage_level(it, true));
+        if let Some(level) = storage.filter(|it| !it.admits_anyone(0)) {
+            let all = broker
+                .queue_ids()
+                .chain(broker.all_logs().map(|(id, _)| id));
+            let past = all.filter(|id| !level.admits(stored_bytes(broker, *id, level), 0));
+            measured.past_storage_share = past.collect();
+            measured.past_storage_share.sort_unstable();
+        }
+        Ok(measured)
     }
 }
 

@@ -115,7 +115,9 @@ impl Shard {
             }
             self.apply(|broker, now| {
                 let is_only_logged = unpacked.iter().flatten().all(Unpacked::is_only_logged);
-                self.admit_transfers(broker, !is_only_logged)?;
+                let all = transfers.batches.iter().flat_map(|it| &it.1.transfers);
+                let moved_to = all.filter_map(|it| it.action.moves_to());
+                self.admit_transfers(broker, !is_only_logged, moved_to)?;
                 for ((number, batch, payloads), unpacked) in transfers.batches.iter().zip(unpacked)
                 {
                     if !broker.take_batch(transfers.from, *number) {

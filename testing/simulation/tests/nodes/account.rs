@@ -1,7 +1,7 @@
 //! A node's limits hold for all its shards together, and a quota for all nodes together.
 
 use fanwise_engine::account::{Quota, Quotas};
-use fanwise_model::Error;
+use fanwise_model::{Error, MoveRequest, Reader};
 
 use super::*;
 use crate::support::{FIFO, queue, subscribe, topic};
@@ -57,23 +57,128 @@ async fn a_publish_is_refused_for_a_full_queue_on_another_node() {
     a.send(other, &[numbered(0, 0)]).await.unwrap();
 }
 
+/// Shard 0 has a store of this size.
+async fn with_storage(bytes: u64, seed: u64) -> Nodes {
+    Nodes::three_on(Arc::new(MemoryStore::with_capacity(bytes)), seed).await
+}
+
+fn large(number: usize) -> [Message; 1] {
+    [Message {
+        body: "x".repeat(10_000),
+        ..numbered(0, number)
+    }]
+}
+
+/// Gives how many were accepted, and the refusal.
+async fn publish_until_refused(engine: &Engine, topic: Id) -> (usize, String) {
+    for number in 0..200 {
+        match engine.publish(topic, &large(number)).await {
+            Ok(_) => sleep(Duration::from_millis(200)).await,
+            Err(Error::Overloaded(refusal)) => return (number, refusal),
+            Err(error) => panic!("{error} after {number}"),
+        }
+    }
+    panic!("nothing was refused");
+}
+
+/// Has shard 0 keep a copy of the topic's log, as for a job there that is stopped.
+async fn keep_copy(engine: &Engine, topic: Id) {
+    let copying = engine.edit(|edit| {
+        let mut meta = edit.new_meta(Api::Jobs, "copy".into(), "job".into());
+        (meta.details).insert(Topic::COPY_OF.into(), topic.0.to_string());
+        let reader = Reader::new("jobs/reader".into(), meta.id, 0);
+        edit.push(Change::PutTopic(Topic {
+            meta,
+            ordering: Ordering::Unordered,
+            archive: None,
+        }));
+        edit.push(Change::PutReader(reader));
+        Ok::<_, Error>(())
+    });
+    copying.await.unwrap();
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_queue_or_a_copy_on_another_shard_than_its_topic_gets_only_its_share_of_the_storage() {
+    for holder in ["the queue stuck", "the topic t"] {
+        let nodes = with_storage(1_000_000, 64).await;
+        let a = &nodes.engines[0];
+        let topic = topic_on(a, "t", ShardId(15)).await;
+        if holder == "the topic t" {
+            keep_copy(a, topic).await;
+        } else {
+            queue_on(a, "stuck", ShardId::FIRST).await;
+            subscribe(a, topic, "stuck", |_| {}).await;
+        }
+        let (accepted, refusal) = publish_until_refused(a, topic).await;
+        assert!(refusal.starts_with(holder) && refusal.contains("storage"));
+        assert!((60..85).contains(&accepted), "{accepted}");
+        let other = queue_on(a, "other", ShardId::FIRST).await;
+        a.send(other, &large(0)).await.unwrap();
+    }
+}
+
+#[tokio::test(start_paused = true)]
+async fn messages_that_move_into_a_full_store_arrive_as_their_queue_is_drained() {
+    let nodes = with_storage(200_000, 65).await;
+    let a = &nodes.engines[0];
+    let (source, to) = (
+        queue_on(a, "source", ShardId(15)).await,
+        queue_on(a, "to", ShardId::FIRST).await,
+    );
+    let filler = queue_on(a, "filler", ShardId::FIRST).await;
+    let filling = Vec::from_iter((0..25).flat_map(large));
+    a.send(filler, &filling).await.unwrap();
+    assert!(a.send(to, &[numbered(0, 1)]).await.is_err());
+    let request = MoveRequest {
+        source,
+        destination: Some("to".into()),
+        rate: None,
+    };
+    let messages = [numbered(0, 0), numbered(0, 1)];
+    for message in messages.chunks(1) {
+        a.send(source, message).await.unwrap();
+        a.start_move(request.clone()).await.unwrap();
+        seconds(1).await;
+    }
+    assert_eq!(a.whole_stats().await.unwrap().transfers, 1);
+    for message in messages.chunks(1) {
+        assert_delivered(&empty(a, to).await, message);
+        seconds(1).await;
+    }
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_quota_of_a_topic_counts_a_copy_of_its_log() {
+    let nodes = Nodes::three(66).await;
+    let topic = topic_on(&nodes.engines[0], "t", ShardId(15)).await;
+    keep_copy(&nodes.engines[0], topic).await;
+    set_quota(&nodes, "t", 20);
+    let (accepted, refusal) = publish_until_refused(&nodes.engines[0], topic).await;
+    assert!((19..=22).contains(&accepted), "{accepted}");
+    assert!(refusal.starts_with("the topic t would exceed its quota"));
+}
+
+fn set_quota(nodes: &Nodes, key: &str, messages: u64) {
+    let quota = Quota {
+        messages: Some(messages),
+        bytes: None,
+    };
+    let quotas = Quotas {
+        resources: [(key.into(), quota)].into(),
+        ..Quotas::default()
+    };
+    for engine in &nodes.engines {
+        engine.account().set_quotas(quotas.clone());
+    }
+}
+
 #[tokio::test(start_paused = true)]
 async fn a_quota_counts_a_queue_on_all_nodes() {
     let nodes = Nodes::three(63).await;
     let [a, b, _] = nodes.first_three();
     let capped = queue(a, "capped", BY_GROUP).await;
-    let quota = Quota {
-        messages: Some(50),
-        bytes: None,
-    };
-    let quotas = Quotas {
-        resources: [("capped".into(), quota)].into(),
-        ..Quotas::default()
-    };
-    nodes
-        .engines
-        .iter()
-        .for_each(|it| it.account().set_quotas(quotas.clone()));
+    set_quota(&nodes, "capped", 50);
     let mut accepted = 0;
     for number in 0..100 {
         accepted += usize::from(a.send(capped, &[numbered(number, number)]).await.is_ok());
