@@ -11,7 +11,9 @@ use serde::Deserialize;
 use tokio::time::Instant;
 
 use crate::joining::at_home;
-use crate::router::operations::{Accept, CheckRoom, Intervene, PurgeGroups, Settle, Transact};
+use crate::router::operations::{
+    Accept, CheckRoom, Flush, Intervene, PurgeGroups, Settle, Transact,
+};
 use crate::router::{Router, Split};
 use crate::shard::{Addressee, check_message};
 use crate::{Delivery, Encoded, Engine, Result, Transaction};
@@ -92,6 +94,14 @@ impl Engine {
             ));
         }
         self.router.call(shard, &Transact(transaction)).await
+    }
+
+    /// Waits until the messages that are now on their way between a cluster's shards have arrived.
+    pub async fn flush_transfers(&self) -> Result<()> {
+        if self.is_node() {
+            self.router.call_all(&Flush()).await?;
+        }
+        Ok(())
     }
 
     /// Leases messages. Dropping the future while it waits for one takes none.

@@ -10,12 +10,14 @@ use bytes::Bytes;
 use fanwise_engine::Engine;
 use fanwise_engine::cluster::{ShardId, least_loaded};
 use fanwise_model::Error::{Conflict, Stopped, Unavailable};
+use fanwise_model::Id;
 use parking_lot::Mutex;
 use serde::de::DeserializeOwned;
 use tracing::warn;
 
 use super::command::Command;
 use super::{Applied, Force, Jobs, ShardJobs};
+use crate::definition::Resolved;
 use crate::job::Job;
 use crate::store::Record;
 use crate::{Error, Result, Source};
@@ -29,6 +31,17 @@ pub(super) type Terms = Arc<Mutex<BTreeMap<ShardId, Arc<ShardJobs>>>>;
 fn encode(value: &impl serde::Serialize) -> Bytes {
     let json = serde_json::to_vec(value).expect("every key is a string");
     json.into()
+}
+
+/// Which input a job would rather lie beside. Of an archive elsewhere it cannot read the past, and of any other topic it
+/// needs a copy. Between equals the oldest wins, so that jobs with the same inputs share a shard.
+fn rank(input: &Resolved) -> (u8, Id) {
+    let kind = match input {
+        Resolved::Topic(topic) if topic.archive.is_some() => 0,
+        Resolved::Topic(_) => 1,
+        Resolved::Queue(_) => 2,
+    };
+    (kind, input.meta().id)
 }
 
 impl Jobs {
@@ -136,8 +149,7 @@ impl Jobs {
         }
     }
 
-    /// A job keeps its shard. A new one goes to the home of its oldest topic or queue, so that jobs with the same
-    /// inputs read the same logs, or without one to where there are fewest jobs.
+    /// A job keeps its shard. A new one goes to the home of an input, or without one to where there are fewest jobs.
     fn place(&self, source: &Source) -> Result<ShardId> {
         source.check_size_without(&[])?;
         let definition = self.shared.compile(source)?;
@@ -145,9 +157,8 @@ impl Jobs {
             return Ok(self.home_of(&record));
         }
         let inputs = self.shared.resolve(&definition)?;
-        let streams = inputs.iter().flatten().map(|it| it.meta());
-        if let Some(oldest) = streams.min_by_key(|it| it.id) {
-            return Ok(ShardId::home(oldest));
+        if let Some(input) = inputs.iter().flatten().min_by_key(|it| rank(it)) {
+            return Ok(ShardId::home(input.meta()));
         }
         let (counts, (_, view)) = (
             self.jobs_by_shard()?,

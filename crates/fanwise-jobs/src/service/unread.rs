@@ -17,13 +17,18 @@ impl Jobs {
 /// Refuses if the log of any queue but those `kept` goes beyond the job's stored checkpoint.
 pub(super) async fn refuse_unread(job: &Job, kept: &[&str], command: &str) -> Result<()> {
     let (engine, prefix) = (job.engine(), job.keys.queue_log(""));
-    let logs: Vec<_> = engine.lookup(|catalog| {
+    let mut logs: Vec<_> = engine.lookup(|catalog| {
         let logs = catalog.topics.with_prefix(&prefix, None);
         logs.map(|it| (it.meta.id, it.meta.key[prefix.len()..].to_owned()))
             .collect()
     });
+    logs.retain(|(_, queue)| !kept.contains(&&**queue));
+    if !logs.is_empty() {
+        // A message may have left its queue, and not yet have reached the log on the job's shard.
+        engine.flush_transfers().await?;
+    }
     let checkpoint = job.checkpoint().await?.unwrap_or_default();
-    for (topic, queue) in logs.iter().filter(|(_, queue)| !kept.contains(&&**queue)) {
+    for (topic, queue) in &logs {
         let log = engine.log_status(*topic).await?;
         let cursors = checkpoint.cursors.iter().filter(|it| it.topic == *topic);
         let next = cursors.map(|it| it.seen.offset).min().unwrap_or(0);
