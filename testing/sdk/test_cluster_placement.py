@@ -3,9 +3,11 @@
 import contextlib
 import json
 import re
+from datetime import UTC, datetime
 
 import pytest
 from aws_helpers import Queue, bodies, subscribe
+from botocore.exceptions import ClientError
 from cluster import Cluster, ReplicatedPostgres
 from harness import free_port
 from job_user import JobUser, eventually
@@ -18,8 +20,10 @@ ATTRIBUTES = {"FifoTopic": "true", "ContentBasedDeduplication": "true"}
 def cluster(tmp_path_factory):
     with contextlib.closing(ReplicatedPostgres()) as postgres:
         postgres.make_quick()
-        flags = ["--allow-unsafe-store", "--store", postgres.url()]
-        with Cluster(tmp_path_factory.mktemp("cluster"), lambda _: flags, 4) as it:
+        folder = tmp_path_factory.mktemp("cluster")
+        (folder / "fanwise.toml").write_text("[queues.capped]\nquota = { messages = 1 }")
+        flags = ["--allow-unsafe-store", "--store", postgres.url(), "--config", folder / "fanwise.toml"]
+        with Cluster(folder, lambda _: flags, 4) as it:
             yield it
 
 
@@ -85,6 +89,32 @@ def test_jobs_run_with_their_topics_and_move_with_their_shards(cluster, users, t
     assert user.call("/j0/stop", {})["node"] != jobs[0]["node"]
     leaving.start()
     cluster.wait_until_even()
+
+
+def test_a_job_runs_beside_the_archive_of_its_newest_input_and_can_read_its_past(users, topics):
+    user, attributes = users[0], ATTRIBUTES | {"ArchivePolicy": '{"MessageRetentionPeriod": 1}'}
+    archived = user.sns.create_topic(Name="archived.fifo", Attributes=attributes)["TopicArn"]
+    before, out = datetime.now(UTC).isoformat(), Queue(user.sqs, "past")
+    user.sns.publish(TopicArn=archived, Message='{"n":1}', MessageGroupId="g")
+    toml = """name = 'past'
+        query = 'SELECT n FROM old UNION SELECT n FROM archived'
+        inputs = { old.topic = 't15.fifo', archived.topic = 'archived.fifo' }
+        outputs.output = { kind = 'queue', queue = 'past' }"""
+    user.call("", {"toml": toml})
+    user.call("/past/start", {"from": before})
+    assert bodies(eventually(out.drain)) == ['{"n":1}']
+
+
+def test_every_node_knows_of_refusals_on_any(users):
+    queue = Queue(users[0].sqs, "capped")
+    # Groups are spread over the shards.
+    for group in range(40):
+        with contextlib.suppress(ClientError):
+            queue.send("x", MessageGroupId=str(group))
+    for user in users:
+        problems = user.call("/status", root="/admin")["problems"]
+        nodes = sorted(it["node"] for it in problems if it["kind"] == "refusing")
+        assert nodes == sorted(f"127.0.0.1:{it.server.port}" for it in users)
 
 
 def test_every_node_knows_of_posts_that_fail_on_any(users):

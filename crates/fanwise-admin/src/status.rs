@@ -1,17 +1,23 @@
 //! `GET /admin/status`: what is wrong now, and what to do about it. `docs/troubleshooting.md` lists the kinds.
 
+use std::future::ready;
 use std::time::Duration;
 
+use bytes::Bytes;
 use fanwise_aws::declared::DECLARED;
 use fanwise_aws::{Posting, SubscriberStatus, TriggerStatus};
 use fanwise_engine::account::{Reason, Usage};
 use fanwise_engine::cluster::{ShardId, cut_off};
 use fanwise_jobs::{State, Status};
+use fanwise_model::Error::Unavailable;
 use jiff::{SignedDuration, Timestamp};
 
 use crate::Admin;
 use crate::api::{Problem, ServerStatus};
 use crate::reply::Result;
+
+/// Each shard answers with the problems of the node that owns it.
+const SERVICE: &str = "problems";
 
 /// Tools that renew certificates have done so well before this.
 const CERTIFICATE_NOTICE: SignedDuration = SignedDuration::from_hours(7 * 24);
@@ -33,22 +39,54 @@ impl Admin {
     pub(crate) async fn status(&self) -> Result<ServerStatus> {
         let mut problems = self.node_problems();
         problems.extend(self.cluster_problems());
-        let Some((jobs, posting)) = self.in_time(self.background_work()).await? else {
+        let Some((others, jobs, posting)) = self.in_time(self.ask_all_nodes()).await? else {
             problems.push(Problem::new(
                 "node_silent",
-                "A node does not answer, so its jobs, triggers and HTTP deliveries may be standing still.",
+                "A node does not answer, so its problems are not known, and its jobs, triggers and HTTP deliveries may be standing still.",
                 "After a node fails, the others take over within seconds. If this lasts, see `fanwise cluster status`.",
             ));
             return Ok(ServerStatus::new(problems));
         };
+        problems.extend(others);
         problems.extend(jobs.iter().flat_map(job_problems));
         problems.extend(Self::trigger_problems(posting.triggers));
         problems.extend(self.subscriber_problems(posting.subscribers));
         Ok(ServerStatus::new(problems))
     }
 
-    async fn background_work(&self) -> Result<(Vec<Status>, Posting)> {
-        Ok((self.jobs.list().await?, self.aws.posting().await?))
+    async fn ask_all_nodes(&self) -> Result<(Vec<Problem>, Vec<Status>, Posting)> {
+        let others = self.problems_of_other_nodes().await?;
+        Ok((others, self.jobs.list().await?, self.aws.posting().await?))
+    }
+
+    /// Of those that own a shard.
+    async fn problems_of_other_nodes(&self) -> fanwise_engine::Result<Vec<Problem>> {
+        let (own, view) = self.engine.cluster_view().unwrap_or_default();
+        let others = view.members.iter().filter(|it| it.id != own);
+        let shard_of = |id| ShardId::all().find(|it| view.owners[it.index()] == Some(id));
+        let shards = Vec::from_iter(others.filter_map(|it| shard_of(it.id)));
+        let mut all = Vec::new();
+        for shard in shards {
+            let answer = (self.engine.call_service(shard, SERVICE, Bytes::new(), true)).await?;
+            all.extend(serde_json::from_slice::<Vec<Problem>>(&answer).map_err(|_| Unavailable)?);
+        }
+        Ok(all)
+    }
+
+    /// Tells a cluster's leader of this node's problems whenever it asks, until the node stops.
+    pub async fn serve_problems(self) {
+        let serve = |term: fanwise_engine::Engine| {
+            let admin = self.clone();
+            let service = term.serve(SERVICE, move |_| {
+                let json = serde_json::to_vec(&admin.node_problems());
+                ready(Ok(json.expect("every key is a string").into()))
+            });
+            async move {
+                term.stopped().await;
+                drop(service);
+            }
+        };
+        self.engine.in_each_term(serve).await;
     }
 
     /// For metrics and the status, which must come also while a node or the database is away. Then it gives `None`.
@@ -66,7 +104,7 @@ impl Admin {
         Ok(outcome.ok().and_then(Result::ok))
     }
 
-    /// The problems that only this process knows of. In a cluster, the leader knows the rest.
+    /// The problems that only this process knows of. In a cluster, the leader gathers the rest.
     pub fn node_problems(&self) -> Vec<Problem> {
         let conditions = self.monitor.conditions.lock().clone();
         let mut problems = self.monitor.refusing.sample(self.engine.account());

@@ -60,11 +60,6 @@ impl Leader {
         Self { engine }
     }
 
-    fn is_here(&self) -> bool {
-        let view = self.engine.cluster_view();
-        view.is_some_and(|(own, view)| view.owners[ShardId::FIRST.index()] == Some(own))
-    }
-
     /// Whether the leader answers for this path.
     pub fn answers(path: &str) -> bool {
         path.starts_with("/admin/")
@@ -74,7 +69,7 @@ impl Leader {
             )
     }
 
-    /// Adds to this node's own problems those that the leader knows: its own, the cluster's and the jobs'.
+    /// Adds to this node's own problems those that the leader gathers: the other nodes', the cluster's and the jobs'.
     pub async fn status(&self, mut problems: Vec<Problem>) -> ServerStatus {
         let asking = async {
             let request = Request::get("/admin/status").body(Bytes::new())?;
@@ -82,8 +77,10 @@ impl Leader {
             anyhow::Ok(serde_json::from_slice::<ServerStatus>(answer.body())?)
         };
         match asking.await {
-            Ok(leaders) if self.is_here() => return leaders,
-            Ok(leaders) => problems.extend(leaders.problems),
+            Ok(all) => {
+                let is_other = |it: &Problem| it.node.as_deref() != self.engine.address();
+                problems.extend(all.problems.into_iter().filter(is_other));
+            }
             Err(_) => problems.push(Problem::new(
                 "no_leader",
                 "No leader answers, so the problems of other nodes, and of jobs, triggers and HTTP deliveries, are not known.",

@@ -177,6 +177,7 @@ impl Services {
                 setup.monitor.clone(),
                 own_file,
             ));
+            tokio::spawn(admin.clone().serve_problems());
             let as_leader = move |term| start_admin(term).keeping_history();
             (admin, Some(Leader::start(engine.clone(), as_leader)))
         } else {
