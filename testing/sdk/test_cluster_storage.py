@@ -101,13 +101,14 @@ def test_a_backup_under_load_restores_whole_to_a_cluster_and_to_a_single_server(
     for node in nodes:
         node.kill()
     assert b"spread.fifo" not in backup.read_bytes()
-    assert fanwise("verify", backup, *key).returncode == 0
+    _, is_whole, size = fanwise("verify", backup, *key).stdout.strip().partition(" is whole: ")
+    assert is_whole
 
     store = stores(postgres, "third")
     single, cluster = make_server(*key), make_server("--allow-unsafe-store", *key, *store)
     for server, target in (single, ["--data", single.data]), (cluster, store):
         outcome = fanwise("restore", backup, *target, *key)
-        assert outcome.returncode == 0, outcome.stderr
+        assert f"restored {size} into" in outcome.stdout, outcome.stderr
         server.start()
         exported = fanwise("export", "held", "--endpoint", server.endpoint).stdout
         assert len(exported.splitlines()) == len(leased)

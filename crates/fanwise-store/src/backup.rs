@@ -189,7 +189,11 @@ pub fn check_backup_key<R: Read>(
     })
 }
 
-fn count(chunks: ChunkReader<impl Read>) -> Result<Totals, StoreError> {
+fn count(mut chunks: ChunkReader<impl Read>) -> Result<Totals, StoreError> {
+    if chunks.is_of_cluster {
+        // A restore does not count the preamble either.
+        chunks.next_records()?;
+    }
     read(chunks, |_, _, _| Ok(()), &mut |_, _| Ok(()))
 }
 

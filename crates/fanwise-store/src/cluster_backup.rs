@@ -48,11 +48,9 @@ impl<W: Write> ClusterBackupWriter<W> {
         let decrypt = |it: &mut Decryptor| it.require(Path::new(place), &context, stored.into());
         let plain = self.decryptor.as_mut().map(decrypt).transpose()?;
         let value = plain.as_deref().unwrap_or(stored);
-        self.totals.add(key, value);
-        let pushed = self
-            .chunks
-            .push(table as u8, &[&[shard], key].concat(), value);
-        pushed.map_err(unwritten)
+        let key = [&[shard], key].concat();
+        self.totals.add(&key, value);
+        (self.chunks.push(table as u8, &key, value)).map_err(unwritten)
     }
 
     pub fn finish(self) -> Result<Totals, StoreError> {
