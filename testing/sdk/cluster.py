@@ -22,6 +22,8 @@ from databases import PASSWORD, Database, Postgres
 from harness import BINARY, Endpoint, Server, free_port
 from job_user import eventually
 
+# `shutdown-sessions` frees the clients of a frozen node. It also cuts the requests that a stopping node is
+# finishing, so a few calls fail in a rolling restart.
 BALANCER = """
 defaults
   mode http
