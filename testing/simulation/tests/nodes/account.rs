@@ -74,7 +74,7 @@ async fn publish_until_refused(engine: &Engine, topic: Id) -> (usize, String) {
     for number in 0..200 {
         match engine.publish(topic, &large(number)).await {
             Ok(_) => sleep(Duration::from_millis(200)).await,
-            Err(Error::Overloaded(refusal)) => return (number, refusal),
+            Err(Error::Overloaded(refusal)) => return (number, refusal.into()),
             Err(error) => panic!("{error} after {number}"),
         }
     }
