@@ -17,6 +17,9 @@ const TASKS_IN_A_TICK: usize = 4;
 /// How long a task waits before it looks again at messages that a consumer held.
 const RETRY: Time = 1000;
 
+/// How long it waits for other shards to take what it has moved.
+const TRANSFER_PAUSE: Time = 20;
+
 #[derive(Serialize, Deserialize)]
 pub struct Move {
     task: MoveTask,
@@ -236,6 +239,11 @@ impl Broker {
                 break;
             };
             if moved == quota {
+                break;
+            }
+            // Otherwise a whole backlog would wait in the outbox, ahead of other queues' messages.
+            if self.outbox.is_backed_up() {
+                running.due = now + TRANSFER_PAUSE;
                 break;
             }
             running.cursor = position + 1;

@@ -18,6 +18,9 @@ use crate::{Broker, Prepared, SLICE, ShardId, Target};
 /// A batch is closed, and a call to its receiver takes no further one, once its messages have this many bytes.
 const BATCH_BYTES: usize = 1 << 20;
 
+/// With this many batches' worth waiting for one shard, a later message would be noticeably held up.
+const BACKED_UP_BATCHES: usize = 4;
+
 /// A cluster's catalog gives out the ids below this. Each shard names its backlogs from here on.
 pub const FIRST_LOCAL_ID: u32 = 1 << 31;
 
@@ -74,6 +77,8 @@ pub(crate) struct Outbox {
     /// The batches that are still being filled, and are not yet in the open commit.
     open: BTreeMap<ShardId, u64>,
     pub transfers: u64,
+    /// Of the batches for each shard.
+    bytes: [usize; ShardId::COUNT],
 }
 
 /// The mark that holds the last batch taken from a shard.
@@ -98,6 +103,11 @@ impl Outbox {
             .values()
             .flat_map(|it| &it.transfers)
             .map(|it| it.number)
+    }
+
+    /// Whether work that nobody paces should wait before it adds more.
+    pub fn is_backed_up(&self) -> bool {
+        (self.bytes.iter()).any(|it| *it >= BACKED_UP_BATCHES * BATCH_BYTES)
     }
 
     pub fn is_filling(&self) -> bool {
@@ -203,6 +213,7 @@ impl Broker {
         for ((_, number), batch) in taken {
             self.out.commit.delete(key(to, number));
             self.outbox.transfers -= batch.transfers.len() as u64;
+            self.outbox.bytes[to.index()] -= batch.bytes;
             batch
                 .transfers
                 .iter()
@@ -228,7 +239,9 @@ impl Broker {
         let batch = self.outbox.batches.entry((to, open)).or_default();
         batch.transfers.push(Transfer { number, action });
         // Each transfer has a cost of its own, so that empty messages fill a batch too.
-        batch.bytes += bytes + BATCH_BYTES / SLICE;
+        let bytes = bytes + BATCH_BYTES / SLICE;
+        batch.bytes += bytes;
+        self.outbox.bytes[to.index()] += bytes;
         self.outbox.transfers += 1;
         self.out.blocks.retain(number);
         if batch.bytes >= BATCH_BYTES {
@@ -266,12 +279,15 @@ impl Broker {
             .elsewhere(&self.queues[&target.queue].queue.meta, group)
     }
 
-    pub(crate) fn restore_batch(&mut self, to: ShardId, number: u64, batch: TransferBatch) {
+    pub(crate) fn restore_batch(&mut self, to: ShardId, number: u64, mut batch: TransferBatch) {
         batch
             .transfers
             .iter()
             .for_each(|transfer| self.out.blocks.retain(transfer.number));
         self.outbox.transfers += batch.transfers.len() as u64;
+        // A stored size is only trusted so far that no sum overflows.
+        batch.bytes = batch.bytes.min(BACKED_UP_BATCHES * BATCH_BYTES);
+        self.outbox.bytes[to.index()] += batch.bytes;
         self.outbox.batches.insert((to, number), batch);
     }
 }

@@ -212,7 +212,7 @@ impl Recovery {
                 })?;
             }
             tag::TRANSFERS => {
-                let to = ShardId(*rest.get(7)?);
+                let to = ShardId::all().nth(usize::from(*rest.get(7)?))?;
                 broker.restore_batch(to, last_number(rest)?, packed(value)?);
             }
             _ => return None,

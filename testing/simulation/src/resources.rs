@@ -162,12 +162,17 @@ pub async fn create(world: &World) {
         if edit.catalog().topics.get(TOPIC).is_some() {
             return Ok(());
         }
+        // Both have one, since a job goes to an input with an archive first.
+        let archive = Some(Archive {
+            keep: 30 * 86_400_000,
+            since: 0,
+        });
         if world.site.is_cluster() {
             let meta = edit.new_meta(Api::Aws, IDLE_TOPIC.into(), IDLE_TOPIC.into());
             edit.push(Change::PutTopic(Topic {
                 meta,
                 ordering: Ordering::Fifo(DedupScope::Resource),
-                archive: None,
+                archive,
             }));
         }
         let meta = edit.new_meta(Api::Aws, TOPIC.into(), TOPIC.into());
@@ -175,10 +180,7 @@ pub async fn create(world: &World) {
         edit.push(Change::PutTopic(Topic {
             meta,
             ordering: world.specs[Role::Plain as usize].ordering,
-            archive: Some(Archive {
-                keep: 30 * 86_400_000,
-                since: 0,
-            }),
+            archive,
         }));
         for spec in &world.specs {
             let queue = spec.queue(edit);

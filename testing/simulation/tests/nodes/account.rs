@@ -149,6 +149,33 @@ async fn messages_that_move_into_a_full_store_arrive_as_their_queue_is_drained()
 }
 
 #[tokio::test(start_paused = true)]
+async fn a_move_task_goes_no_faster_than_the_other_shard_takes_its_messages() {
+    let nodes = Nodes::three(67).await;
+    let a = &nodes.engines[0];
+    let source = queue_on(a, "source", ShardId::FIRST).await;
+    let to = queue_on(a, "to", ShardId(15)).await;
+    let messages = Vec::from_iter((0..1000).flat_map(large));
+    a.send(source, &messages).await.unwrap();
+    nodes.machines[nodes.owner_of(ShardId(15))].set_faults(fanwise_sim::memory::Faults {
+        lag: 200,
+        ..<_>::default()
+    });
+    let request = MoveRequest {
+        source,
+        destination: Some("to".into()),
+        rate: None,
+    };
+    a.start_move(request).await.unwrap();
+    let mut most = 0;
+    for _ in 0..1000 {
+        most = most.max(a.all_stats().transfers);
+        sleep(Duration::from_millis(10)).await;
+    }
+    assert!((100..500).contains(&most), "{most}");
+    assert_eq!(a.queue_stats(to).await.unwrap().depth.total(), 1000);
+}
+
+#[tokio::test(start_paused = true)]
 async fn a_quota_of_a_topic_counts_a_copy_of_its_log() {
     let nodes = Nodes::three(66).await;
     let topic = topic_on(&nodes.engines[0], "t", ShardId(15)).await;
