@@ -236,15 +236,16 @@ class Cluster(Endpoint):
                 process.kill()
                 process.wait()
 
-    def status(self, *options):
-        flags = self.nodes[-1].arguments
+    def status(self, *options, like=None):
+        """It reaches the databases as the node `like` does, or else as the last."""
+        flags = (like or self.nodes[-1]).arguments
         stores = [f"--store={flags[at + 1]}" for at, flag in enumerate(flags) if flag == "--store"]
         command = [self.nodes[-1].binary, "cluster", "status", *stores, *options]
         return subprocess.run(command, capture_output=True, text=True, timeout=60)
 
-    def shares(self):
+    def shares(self, like=None):
         """The shards that each address holds."""
-        status = self.status("--json").stdout
+        status = self.status("--json", like=like).stdout
         return {it["address"]: it["shards"] for it in json.loads(status)["nodes"]} if status else {}
 
     def member_ids(self):

@@ -105,7 +105,7 @@ def test_a_caller_without_the_clusters_key_is_not_heard(cluster):
     context = ssl.create_default_context()
     context.check_hostname, context.verify_mode = False, ssl.CERT_NONE
     with socket.create_connection(("127.0.0.1", cluster.nodes[0].port), timeout=10) as plain:
-        plain.sendall(b"\0fanwise peer 1\n")
+        plain.sendall(b"\0fanwise peer 2\n")
         with context.wrap_socket(plain) as peer, pytest.raises(ssl.SSLError, match="certificate required"):
             peer.recv(1)
 

@@ -67,7 +67,7 @@ def test_a_former_owner_replaces_no_newer_row_in_cosmos_db_or_azure_table(postgr
         assert all(it.fired.wait(60) for it in relays)
 
         links[former].is_cut = True
-        eventually(lambda: len(cluster.shares().get(f"127.0.0.1:{successor.port}", [])) == 16)
+        eventually(lambda: len(cluster.shares(successor).get(f"127.0.0.1:{successor.port}", [])) == 16)
         user.publish({"k": "it's é", "note": "newest"}, {"k": "other", "note": "other"})
         user.caught_up("j")
         assert notes() == [["newest", "other"]] * 4

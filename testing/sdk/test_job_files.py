@@ -132,7 +132,7 @@ def test_a_former_owners_late_commit_adds_no_row(database, relay, table, tmp_pat
         assert relay.fired.wait(60)
 
         links[former].is_cut = True
-        eventually(lambda: len(cluster.shares().get(f"127.0.0.1:{successor.port}", [])) == 16)
+        eventually(lambda: len(cluster.shares(successor).get(f"127.0.0.1:{successor.port}", [])) == 16)
         user.publish({"n": 2})
         eventually(lambda: sorted(numbers(lake)) == [0, 1, 2])
         assert release()

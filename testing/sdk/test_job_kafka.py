@@ -310,7 +310,8 @@ def test_an_edit_and_a_replay_read_the_log_again_and_not_kafka(user, topic):
     user.define("j", "SELECT n FROM rides")
     topic.send(1, numbered([-1]))
     assert user.numbers("j", 1) == [-1]
-    assert user.caught_up("j")["counts"] | {"events": 3001, "dropped": 0} == user.call("/j")["counts"]
+    # The start from a time counted the last 1,800 events again.
+    assert user.caught_up("j")["counts"] | {"events": 3001 + 1800, "dropped": 0} == user.call("/j")["counts"]
 
 
 def test_kafka_joins_with_a_topic_also_while_it_is_silent(user, topic):
