@@ -166,7 +166,7 @@ impl Cluster {
             broker.ask(&request).await
         };
         let leaders = self.leaders.iter_mut().zip(self.layout.leaders.values());
-        let answers = try_join_all(leaders.map(|it| ask(it))).await?;
+        let answers = try_join_all(leaders.map(ask)).await?;
         for found in answers
             .iter()
             .flat_map(|it| &it.topics)

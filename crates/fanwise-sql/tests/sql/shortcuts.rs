@@ -21,12 +21,8 @@ fn write_object(rng: &mut Rng, depth: u8, json: &mut String) {
         "a_name_of_over_sixteen_bytes",
     ];
     json.push('{');
-    for index in 0..rng.usize(..4) {
-        let name = if rng.bool() {
-            NAMES[index]
-        } else {
-            pick(rng, &NAMES)
-        };
+    for (index, usual) in NAMES.into_iter().enumerate().take(rng.usize(..4)) {
+        let name = if rng.bool() { usual } else { pick(rng, &NAMES) };
         let comma = if index > 0 {
             pick(rng, &[",", ", ", " ,\n "])
         } else {
