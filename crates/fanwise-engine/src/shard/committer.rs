@@ -75,6 +75,9 @@ const SLEEP_MAX: Millis = 10_000;
 /// A commit waits for at most this many turns of the runtime, and for none after one that brings no request.
 const GATHER_TURNS: usize = 2;
 
+/// With fewer busy clients, as on one hot group, those turns cost more in latency than they save in syncs.
+const GATHER_CLIENTS: usize = 8;
+
 impl Committer {
     /// Commits until the engine stops or fails: in a task, with a thread that only writes.
     ///
@@ -85,9 +88,11 @@ impl Committer {
         let run = move || writes.into_iter().for_each(|write| write());
         std::thread::Builder::new().name(name).spawn(run)?;
         tokio::spawn(async move {
-            let mut load = Load::default();
+            let (mut load, mut expected) = (Load::default(), 0);
             while self.has_work().await {
-                self.let_requests_in().await;
+                if expected >= GATHER_CLIENTS {
+                    self.let_requests_in().await;
+                }
                 let answered = self.waiting();
                 let mut sealed = self.seal();
                 let mut written = None;
@@ -99,7 +104,7 @@ impl Committer {
                 }
                 let pause = written.as_ref().and_then(pause_after);
                 self.answer(sealed, written);
-                let expected = load.expected(answered, self.waiting());
+                expected = load.expected(answered, self.waiting());
                 if let Some(pause) = pause {
                     let _ = timeout(pause, gather(slice::from_ref(&self), expected)).await;
                 }
