@@ -91,18 +91,20 @@ def test_jobs_run_with_their_topics_and_move_with_their_shards(cluster, users, t
     cluster.wait_until_even()
 
 
-def test_a_job_runs_beside_the_archive_of_its_newest_input_and_can_read_its_past(users, topics):
+def test_a_job_reads_the_past_of_archives_on_different_nodes(users):
     user, attributes = users[0], ATTRIBUTES | {"ArchivePolicy": '{"MessageRetentionPeriod": 1}'}
-    archived = user.sns.create_topic(Name="archived.fifo", Attributes=attributes)["TopicArn"]
-    before, out = datetime.now(UTC).isoformat(), Queue(user.sqs, "past")
-    user.sns.publish(TopicArn=archived, Message='{"n":1}', MessageGroupId="g")
+    archived = [user.sns.create_topic(Name=f"{it}.fifo", Attributes=attributes)["TopicArn"] for it in "ab"]
+    before, out, rows = datetime.now(UTC).isoformat(), Queue(user.sqs, "past"), []
+    for number, topic in enumerate(archived):
+        user.sns.publish(TopicArn=topic, Message=json.dumps({"n": number}), MessageGroupId="g")
     toml = """name = 'past'
-        query = 'SELECT n FROM old UNION SELECT n FROM archived'
-        inputs = { old.topic = 't15.fifo', archived.topic = 'archived.fifo' }
+        query = 'SELECT n FROM a UNION SELECT n FROM b'
+        inputs = { a.topic = 'a.fifo', b.topic = 'b.fifo' }
         outputs.output = { kind = 'queue', queue = 'past' }"""
     user.call("", {"toml": toml})
     user.call("/past/start", {"from": before})
-    assert bodies(eventually(out.drain)) == ['{"n":1}']
+    eventually(lambda: rows.extend(bodies(out.drain())) or len(rows) >= 2)
+    assert sorted(rows) == ['{"n":0}', '{"n":1}']
 
 
 def test_every_node_knows_of_refusals_on_any(users):

@@ -4,7 +4,6 @@
 //! is read in order, and does not keep the queues' own copies on disk.
 
 use std::collections::{BTreeMap, BTreeSet};
-use std::sync::Arc;
 
 use fanwise_model::{Catalog, Id, LogStatus, Reader, Time};
 
@@ -40,11 +39,11 @@ impl Log {
     }
 }
 
-/// The logs that get one topic's messages: its own, and the copies that jobs on other shards read.
+/// What a publish needs to know of a topic's log.
+#[derive(Clone, Copy)]
 pub(crate) struct Feed {
-    logs: Vec<(Id, ShardId)>,
-    /// Of those logs, each once.
-    pub shards: BTreeSet<ShardId>,
+    /// Where the log lies in a cluster.
+    pub shard: ShardId,
     pub is_read_by_job: bool,
 }
 
@@ -52,7 +51,7 @@ pub(crate) struct Feed {
 pub struct Logs {
     /// Every shard of a cluster knows of each log, but only one has its messages.
     logs: BTreeMap<Id, Log>,
-    feeds: BTreeMap<Id, Arc<Feed>>,
+    feeds: BTreeMap<Id, Feed>,
     changed: BTreeSet<Id>,
 }
 
@@ -93,45 +92,25 @@ impl Logs {
         self.logs.get(&topic).is_some_and(|log| log.is_wanted)
     }
 
-    /// Call it whenever the archive, the readers or the copies of a topic may have changed.
+    /// Call it whenever the archive or the readers of a topic may have changed.
     pub fn update_feed(&mut self, catalog: &Catalog, topic: Id) {
-        let wanted = (catalog.with_copies(topic)).filter(|it| is_log_wanted(catalog, *it));
-        let logs = wanted.filter_map(|it| Some((it, ShardId::of_log(catalog, it)?)));
-        let logs = Vec::from_iter(logs);
-        if logs.is_empty() {
-            self.feeds.remove(&topic);
-            return;
-        }
-        let is_read_by_job = (logs.iter().flat_map(|(log, _)| catalog.readers_of(*log)))
-            .any(|it| it.key.starts_with(Reader::JOB_PREFIX));
-        let feed = Feed {
-            shards: logs.iter().map(|(_, shard)| *shard).collect(),
-            logs,
-            is_read_by_job,
+        let shard = ShardId::of_log(catalog, topic).filter(|_| is_log_wanted(catalog, topic));
+        let feed = shard.map(|shard| Feed {
+            shard,
+            is_read_by_job: (catalog.readers_of(topic))
+                .any(|it| it.key.starts_with(Reader::JOB_PREFIX)),
+        });
+        match feed {
+            Some(feed) => self.feeds.insert(topic, feed),
+            None => self.feeds.remove(&topic),
         };
-        self.feeds.insert(topic, Arc::new(feed));
     }
 
-    pub(crate) fn feed(&self, topic: Id) -> Option<&Arc<Feed>> {
-        self.feeds.get(&topic)
+    pub(crate) fn feed(&self, topic: Id) -> Option<Feed> {
+        self.feeds.get(&topic).copied()
     }
 
-    /// Adds a message to those of the feed's logs that lie `here`. On a single server, all do.
-    pub(crate) fn append(
-        &mut self,
-        feed: &Feed,
-        here: Option<ShardId>,
-        record: Record,
-        commit: &mut Commit,
-    ) {
-        for &(log, shard) in &feed.logs {
-            if here.is_none_or(|here| here == shard) {
-                self.append_to(log, record, commit);
-            }
-        }
-    }
-
-    fn append_to(&mut self, topic: Id, record: Record, commit: &mut Commit) {
+    pub(crate) fn append(&mut self, topic: Id, record: Record, commit: &mut Commit) {
         let Some(log) = self.logs.get_mut(&topic).filter(|log| log.is_wanted) else {
             return;
         };

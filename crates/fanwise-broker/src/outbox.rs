@@ -173,13 +173,13 @@ impl Broker {
         let queues = messages.iter().flat_map(|message| {
             (message.targets.iter()).filter_map(move |it| self.target_elsewhere(it, message))
         });
-        queues.chain(self.logs_elsewhere(topic)).collect()
+        queues.chain(self.log_elsewhere(topic)).collect()
     }
 
-    /// The other shards that have a log of the topic's messages.
-    pub(crate) fn logs_elsewhere(&self, topic: Id) -> impl Iterator<Item = ShardId> {
-        let shards = self.logs.feed(topic).into_iter().flat_map(|it| &it.shards);
-        (shards.copied()).filter(|it| self.outbox.here.is_some_and(|here| here != *it))
+    /// The other shard that has the topic's log, if it is not this one.
+    pub(crate) fn log_elsewhere(&self, topic: Id) -> Option<ShardId> {
+        let here = self.outbox.here?;
+        Some(self.logs.feed(topic)?.shard).filter(|it| *it != here)
     }
 
     /// Each shard that a batch is bound for, with the number of the last such.
@@ -342,9 +342,7 @@ impl Broker {
             arrived: now,
             payload,
         };
-        if let Some(feed) = self.logs.feed(topic).cloned() {
-            (self.logs).append(&feed, self.outbox.here, record, &mut self.out.commit);
-        }
+        self.logs.append(topic, record, &mut self.out.commit);
     }
 
     /// False if the queue was purged or deleted while a message was on its way.

@@ -94,9 +94,8 @@ impl Broker {
         let owner = topic.meta.id;
         let mut counters = self.topic_counters.get(&owner).copied().unwrap_or_default();
         let mut takers = Takers::default();
-        let (feed, here) = (self.logs.feed(owner).cloned(), self.outbox.here);
-        let is_read_by_job = feed.as_ref().is_some_and(|it| it.is_read_by_job);
-        let logs_away = Vec::from_iter(self.logs_elsewhere(owner));
+        let (feed, log_away) = (self.logs.feed(owner), self.log_elsewhere(owner));
+        let is_read_by_job = feed.is_some_and(|it| it.is_read_by_job);
         let accept = |message: &Prepared| {
             if let Some(number) = self.original(message, topic.ordering, owner) {
                 counters.deduplicated += 1;
@@ -112,17 +111,16 @@ impl Broker {
                 message.targets.is_empty() && message.undeliverable == 0 && !is_read_by_job,
             );
             takers.add(topic.ordering, owner);
-            let number = self.fan_out(now, message, !logs_away.is_empty(), &mut takers);
+            let number = self.fan_out(now, message, log_away.is_some(), &mut takers);
             let record = Record {
                 number,
                 arrived: now,
                 payload: &message.payload,
             };
-            for &to in &logs_away {
+            if let Some(to) = log_away {
                 self.transfer(to, number, record.payload.len(), TransferAction::Log(owner));
-            }
-            if let Some(feed) = &feed {
-                self.logs.append(feed, here, record, &mut self.out.commit);
+            } else if feed.is_some() {
+                self.logs.append(owner, record, &mut self.out.commit);
             }
             Accepted {
                 id: MessageRef { owner, number },

@@ -182,7 +182,7 @@ impl Recovery {
                 broker
                     .logs
                     .restore(topic, status, is_log_wanted(catalog, topic));
-                broker.logs.update_feed(catalog, catalog.source_of(topic));
+                broker.logs.update_feed(catalog, topic);
             }
             tag::ATTEMPT => {
                 let (backlog, attempt_id) = split_id(rest)?;

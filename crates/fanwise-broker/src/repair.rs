@@ -276,7 +276,7 @@ fn close_holes(
     broker
         .logs
         .reset(topic, status, is_log_wanted(catalog, topic));
-    broker.logs.update_feed(catalog, catalog.source_of(topic));
+    broker.logs.update_feed(catalog, topic);
     let name = catalog
         .topics
         .by_id(topic)

@@ -69,15 +69,12 @@ impl Broker {
                 Change::DeleteReader(key) => catalog.reader(key).map(|reader| reader.topic),
                 _ => None,
             };
-            // A copy that is being deleted names its source only now, and a new one only afterwards.
-            let source_before = logged_topic.map(|it| catalog.source_of(it));
             self.follow(catalog, &change);
             catalog.apply(change);
-            if let Some((topic, source)) = logged_topic.zip(source_before) {
+            if let Some(topic) = logged_topic {
                 self.logs
                     .set_wanted(now, topic, is_log_wanted(catalog, topic));
-                self.logs.update_feed(catalog, source);
-                self.logs.update_feed(catalog, catalog.source_of(topic));
+                self.logs.update_feed(catalog, topic);
             }
         }
     }

@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use fanwise_engine::account::Holder;
 use fanwise_engine::{Edit, Engine, Transaction};
-use fanwise_model::{Catalog, Millis, Time};
+use fanwise_model::{Millis, Time};
 use fanwise_outputs::{Access, Origin, Output, Progress, Target};
 use fanwise_sql::{MissingField, Timestamp};
 use parking_lot::Mutex;
@@ -70,8 +70,8 @@ impl Context {
     }
 
     /// Whether a job lies on this context's shard. On a single server, all do.
-    pub fn has(&self, catalog: &Catalog, record: &Record) -> bool {
-        !self.engine.is_node() || record.home(catalog) == self.engine.shard()
+    pub fn has(&self, record: &Record) -> bool {
+        !self.engine.is_node() || record.home() == self.engine.shard()
     }
 
     /// Edits a job's record. In a cluster an edit that gets no answer may have committed, so the job is then stale.
@@ -380,7 +380,7 @@ impl Job {
                 Some(key) => catalog.queues.get(key).map(|it| it.meta.key.clone()),
                 None => catalog
                     .topics
-                    .by_id(catalog.source_of(binding.topic))
+                    .by_id(binding.topic)
                     .map(|it| it.meta.key.clone()),
             });
             let is_kafka = input.value.kafka().is_some();

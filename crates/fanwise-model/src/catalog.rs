@@ -37,8 +37,6 @@ pub struct Catalog {
     subscriptions_by_queue: Index<String>,
     queues_by_dead_letter_queue: Index<String>,
     joining_queues: Index<()>,
-    /// By the topic that they are a copy of.
-    copies: Index<Id>,
     readers: BTreeMap<String, Reader>,
     readers_by_topic: BTreeSet<(Id, String)>,
     notes: BTreeMap<String, Note>,
@@ -98,16 +96,6 @@ impl Catalog {
     /// The queues whose [`Queue::joining`] is set.
     pub fn joining_queues(&self) -> impl Iterator<Item = &Arc<Queue>> {
         self.queues.pick(self.joining_queues.get(()))
-    }
-
-    /// The [`Topic::source`] of a log. That topic may have been deleted.
-    pub fn source_of(&self, log: Id) -> Id {
-        self.topics.by_id(log).map_or(log, |it| it.source())
-    }
-
-    /// The topic and its copies: those whose log, if they have one, gets its messages.
-    pub fn with_copies(&self, topic: Id) -> impl Iterator<Item = Id> {
-        [topic].into_iter().chain(self.copies.get(topic))
     }
 
     /// The changes that put every resource on shard 0, as suits data that lies in one store.
@@ -242,16 +230,11 @@ impl Catalog {
 
     pub fn apply(&mut self, change: Change) {
         match change {
-            Change::PutTopic(topic) => {
-                let (id, source) = (topic.meta.id, topic.source());
-                self.copies.set(source, id, source != id);
-                self.topics.put(topic);
-            }
+            Change::PutTopic(topic) => self.topics.put(topic),
             Change::DeleteTopic(id) => {
                 for subscription in self.subscriptions_changed_by(&change) {
                     self.apply(Change::DeleteSubscription(subscription));
                 }
-                self.copies.set(self.source_of(id), id, false);
                 self.topics.remove(id);
             }
             Change::PutQueue(queue) => {

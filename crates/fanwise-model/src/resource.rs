@@ -67,19 +67,6 @@ pub struct Topic {
     pub archive: Option<Archive>,
 }
 
-impl Topic {
-    /// The detail that makes a hidden topic's log a copy of what is published to the topic with this id.
-    pub const COPY_OF: &str = "CopyOf";
-
-    /// The topic whose messages its log gets: itself, unless it is a copy.
-    pub fn source(&self) -> Id {
-        let copied = self.meta.details.get(Self::COPY_OF);
-        copied
-            .and_then(|it| it.parse().ok())
-            .map_or(self.meta.id, Id)
-    }
-}
-
 /// Keeps a topic's messages for replay.
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Archive {

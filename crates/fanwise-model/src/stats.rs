@@ -116,7 +116,7 @@ pub struct LogStatus {
 }
 
 /// A step back of the system clock. Stamps rise within each *era*, which is the time between two such steps.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Setback {
     /// Names the era that it begins. Later eras have greater numbers, and the first has zero.
     pub era: u64,

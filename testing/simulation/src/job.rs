@@ -56,7 +56,7 @@ pub async fn create(world: &World) -> Result<(), Violation> {
     } else {
         format!("topic = '{}'", resources::TOPIC)
     };
-    // With an older input the job runs on that one's shard, and reads a copy of the topic's log.
+    // With an older input the job runs on that one's shard, and reads the topic's log on another.
     let (more_query, more_sections) = match world.site.is_cluster() && world.one_in(2) {
         true => (
             " SELECT k INTO nothing FROM idle",
@@ -67,8 +67,8 @@ pub async fn create(world: &World) -> Result<(), Violation> {
         ),
         false => Default::default(),
     };
-    let reads_copy = !more_query.is_empty() && !reads_queue;
-    world.count("jobs that read a copy of a log", reads_copy.into());
+    let reads_afar = !more_query.is_empty() && !reads_queue;
+    world.count("jobs with two inputs", reads_afar.into());
     let toml = format!(
         "name = '{NAME}'
         query = '''SELECT k INTO copy FROM orders

@@ -60,7 +60,7 @@ fn a_clusters_histories_keep_every_promise_and_try_every_fault() {
         "cuts from the database",
         "graceful leaves",
         "job rows",
-        "jobs that read a copy of a log",
+        "jobs with two inputs",
         "joins",
         "living nodes that refuse their peers",
         "outages of the database",

@@ -27,7 +27,7 @@ fn reached(catalog: &Catalog, prefix: &str) -> BTreeSet<Id> {
         let queues = catalog
             .subscriptions_of(id)
             .filter_map(|it| catalog.queues.get(&it.queue));
-        reached.extend(queues.map(|it| it.meta.id).chain(catalog.with_copies(id)));
+        reached.extend(queues.map(|it| it.meta.id).chain([id]));
     }
     reached
 }

@@ -69,7 +69,8 @@ impl Engine {
         self.on_shard(self.shard_of_log(topic))
     }
 
-    fn shard_of_log(&self, topic: Id) -> ShardId {
+    /// Where a topic's log lies.
+    pub fn shard_of_log(&self, topic: Id) -> ShardId {
         let home = (self.router.node()).and_then(|_| self.lookup(|it| ShardId::of_log(it, topic)));
         home.unwrap_or(self.shard)
     }

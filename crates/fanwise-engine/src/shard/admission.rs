@@ -56,16 +56,15 @@ impl<'a> Intake<'a> {
             .map(|it| it.queue)
     }
 
-    /// The topics, the copies of their logs, and the queues.
-    fn reached(self, catalog: &Catalog) -> impl Iterator<Item = Id> {
+    /// The topics, for their logs, and the queues.
+    fn reached(self) -> impl Iterator<Item = Id> {
         let topics = self.batches.iter().filter_map(|(topic, _)| *topic);
-        let logs = topics.flat_map(|it| catalog.with_copies(it.id));
-        logs.chain(self.queues())
+        topics.map(|it| it.id).chain(self.queues())
     }
 
     /// Each of those once.
-    fn holders(self, catalog: &Catalog) -> Vec<Id> {
-        let mut holders: Vec<Id> = self.reached(catalog).collect();
+    fn holders(self) -> Vec<Id> {
+        let mut holders: Vec<Id> = self.reached().collect();
         holders.sort_unstable();
         holders.dedup();
         holders
@@ -84,7 +83,7 @@ pub(crate) struct Measurement {
 }
 
 fn name_of(catalog: &Catalog, id: Id) -> String {
-    let topic = catalog.topics.by_id(catalog.source_of(id));
+    let topic = catalog.topics.by_id(id);
     match (catalog.queues.by_id(id), topic) {
         (Some(queue), _) => format!("the queue {}", queue.meta.name),
         (_, Some(topic)) => format!("the topic {}", topic.meta.name),
@@ -171,7 +170,7 @@ impl Shard {
     /// By their last measurement.
     fn check_other_shards(&self, catalog: &Catalog, intake: Intake) -> Result<()> {
         let depths = &self.account().depths;
-        match depths.first_past_share(intake.reached(catalog)) {
+        match depths.first_past_share(intake.reached()) {
             Some((id, reason)) => Err(self.past_share(reason, &name_of(catalog, id))),
             None => Ok(()),
         }
@@ -196,7 +195,7 @@ impl Shard {
         let mut refused = None;
         // What goes only to a log takes none, and moving a queue's messages into one is how a job frees that memory.
         if more > 0 && !level.admits_anyone(more) {
-            let holders = intake.holders(catalog);
+            let holders = intake.holders();
             let held = holders.iter().map(|id| broker.index_size_of(*id)).sum();
             if !level.admits(held, more) {
                 refused = holders
@@ -222,10 +221,7 @@ impl Shard {
         if !level.admits_anyone(0) {
             let stored = |id: Id| stored_bytes(broker, id, level);
             // Queues share the bodies of a topic's messages, so the largest stands for all.
-            let largest = intake
-                .holders(catalog)
-                .into_iter()
-                .max_by_key(|id| stored(*id));
+            let largest = intake.holders().into_iter().max_by_key(|id| stored(*id));
             if let Some(id) = largest.filter(|id| !level.admits(stored(*id), 0)) {
                 return Err(match level.free() {
                     0 => storage_is_full(self.account()),
@@ -257,16 +253,14 @@ impl Shard {
     ) -> Result<BTreeMap<Id, Load>> {
         let mut added: BTreeMap<Id, Load> = BTreeMap::new();
         for (topic, messages) in intake.batches {
-            let logs = topic.iter().flat_map(|it| catalog.with_copies(it.id));
-            let logs = logs.filter(|id| broker.log_status(*id).is_some());
-            let logs = Vec::from_iter(logs.filter_map(|id| Some(&catalog.topics.by_id(id)?.meta)));
+            let log = topic.filter(|it| broker.log_status(it.id).is_some());
             let mut reached = BTreeMap::new();
             for message in *messages {
                 let queues = message.targets.iter().filter_map(|target| {
                     let queue = &catalog.queues.by_id(target.queue)?.meta;
                     (!is_dead_letter(catalog, target, queue)).then_some(queue)
                 });
-                for meta in queues.chain(logs.iter().copied()) {
+                for meta in queues.chain(log) {
                     let load = added.entry(meta.id).or_default();
                     *load = *load
                         + Load {

@@ -129,7 +129,6 @@ impl Directory {
             }
         }
         for topic in effects.logs {
-            let topic = self.catalog.source_of(topic);
             self.update_fanout(topic, |fanout| self.note_log(fanout));
         }
     }
@@ -207,9 +206,7 @@ impl Directory {
 
     fn note_log(&self, fanout: &mut Fanout) {
         let (catalog, topic) = (&self.catalog, &fanout.topic.meta);
-        let is_apart = |log| ShardId::of_log(catalog, log) != ShardId::holding(topic, "");
-        fanout.may_transfer |=
-            (catalog.with_copies(topic.id)).any(|it| is_log_wanted(catalog, it) && is_apart(it));
+        fanout.may_transfer |= topic.is_spread && is_log_wanted(catalog, topic.id);
     }
 
     pub fn destination(&self, topic: &Topic, subscription: &Subscription) -> Destination {

@@ -25,8 +25,7 @@ pub struct Logged {
     pub id: MessageRef,
     pub arrived: Time,
     pub message: Message,
-    /// As in [`Setback::era`]. Only a read on the log's own node fills it in.
-    #[serde(skip)]
+    /// As in [`Setback::era`].
     pub era: u64,
     /// Only a job fills it in, when it unpacks a Kafka input's log.
     #[serde(skip)]
@@ -53,8 +52,7 @@ pub struct FromKafka {
 pub struct Frontier {
     pub time: Time,
     pub logs: Vec<LogStatus>,
-    /// The system clock's steps back, oldest first. Only a call on the shard's own node fills them in.
-    #[serde(skip)]
+    /// The system clock's steps back, oldest first.
     pub setbacks: Vec<Setback>,
 }
 
@@ -194,14 +192,13 @@ impl Shard {
         bytes_max: usize,
     ) -> Result<Vec<Logged>> {
         let (mut next, mut bytes) = (offsets.start, 0);
-        let owner = self.lookup(|catalog| catalog.source_of(topic));
         self.scan_segments(topic, offsets.start, move |segment, found| {
             let start = segment.end.checked_sub(segment.records.count() as u64)?;
             let mut wants_more = start <= next && next < offsets.end;
             while wants_more && next < segment.end {
                 let record = segment.records.get((next - start) as usize)?;
                 let id = MessageRef {
-                    owner,
+                    owner: topic,
                     number: record.number,
                 };
                 let message = decode(record.payload)?.1;

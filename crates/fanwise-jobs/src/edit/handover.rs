@@ -2,8 +2,6 @@
 
 use std::sync::Arc;
 
-use fanwise_engine::Transaction;
-use fanwise_model::Reader;
 use fanwise_sql::Row;
 
 use super::new_run::{LeftOff, NewRun};
@@ -36,19 +34,13 @@ pub(crate) async fn hand_over(
     let from = outputs.values().map(|(_, cut)| cut.from).min().flatten();
     let mut run = NewRun::after(job, new, checkpoint).await?;
     // Keep the logs first, so that they are not trimmed between the check below and the new run's start.
-    let (read_back, mut hold) = (new.definition.plan.read_back(), Transaction::default());
-    for topic in new.topics() {
-        let reader = job.keys.reader(topic);
-        let needed = seek(job, topic, run.new.era, from, read_back).await?;
+    let read_back = new.definition.plan.read_back();
+    let is_read = |topic: &_| run.old.cursors.iter().any(|it| it.topic == *topic);
+    for topic in new.topics().filter(is_read) {
+        let needed = seek(job, topic, run.new.era_of(engine, topic), from, read_back).await?;
         let needed = log::reader_position(engine, topic, needed);
-        hold.marks.push((Reader::needed_mark(&reader), None));
-        if engine.mark(&reader).await? > Some(needed)
-            && run.old.cursors.iter().any(|it| it.topic == topic)
-        {
-            hold.marks.push((reader, Some(needed)));
-        }
+        job.keys.hold(engine, topic, needed).await?;
     }
-    engine.transact(hold).await?;
     let earliest = run.earliest_whole_row().await?;
     match earliest.filter(|earliest| from.is_some_and(|from| *earliest > from)) {
         Some(from) if !is_stuck => return Ok(Handover::Later(PendingEdit { read_back, from })),

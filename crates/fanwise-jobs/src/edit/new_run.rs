@@ -48,10 +48,22 @@ impl<'a> NewRun<'a> {
             upgraded_at: Some(0),
             ..<_>::default()
         };
+        new.other_shards.tables_since = old.other_shards.tables_since;
         let names = revision.definition.inputs.iter().map(Named::key);
         for (input, topic) in names.zip(revision.topics()) {
             let same_log = old.cursors.iter().filter(|it| it.topic == topic);
             let first = log::kept_from(engine, job.keys, topic).await?;
+            let shard = engine.shard_of_log(topic);
+            if shard != engine.shard() {
+                let is_there = |it: &Cursor| engine.shard_of_log(it.topic) == shard;
+                // A shard that an edit adds must not take the run through steps of the clock that it has behind it.
+                let era = match old.run.is_empty() || old.cursors.iter().any(is_there) {
+                    true => old.era_of(engine, topic),
+                    false => log::era_from(engine, topic, first).await?,
+                };
+                let earliest = new.other_shards.eras.entry(shard).or_insert(era);
+                *earliest = era.min(*earliest);
+            }
             let same = same_log.max_by_key(|it| it.input == input);
             let (origin, seen, unsplit_before) = match same {
                 Some(cursor) => (cursor.origin, cursor.seen, cursor.unsplit_before),
@@ -110,16 +122,11 @@ impl<'a> NewRun<'a> {
         let starts = self.new.outputs.values().map(|it| it.sequence.cut.from);
         let from = starts.min().flatten();
         // The first run reads from the origin, even if that means failing on a log that has lost it.
-        for cursor in self.new.cursors.iter_mut().filter(|_| from.is_some()) {
-            cursor.next = seek(
-                self.job,
-                cursor.topic,
-                self.new.era,
-                from,
-                definition.plan.read_back(),
-            )
-            .await?
-            .max(cursor.origin);
+        for (at, topic) in (self.revision.topics().enumerate()).filter(|_| from.is_some()) {
+            let era = self.new.era_of(engine, topic);
+            let needed = seek(self.job, topic, era, from, definition.plan.read_back()).await?;
+            let cursor = &mut self.new.cursors[at];
+            cursor.next = needed.max(cursor.origin);
             if takes_over {
                 // The old run's last events may have been neither counted nor dead-lettered.
                 cursor.next = cursor.next.min(cursor.seen.offset);
@@ -129,11 +136,15 @@ impl<'a> NewRun<'a> {
     }
 
     pub async fn store(self) -> Result<Checkpoint> {
-        let (keys, cursors) = (self.job.keys, &self.new.cursors);
-        let position = |it: &Cursor| log::reader_position(self.job.engine(), it.topic, it.next);
+        let (engine, keys, cursors) = (self.job.engine(), self.job.keys, &self.new.cursors);
+        let position = |it: &Cursor| log::reader_position(engine, it.topic, it.next);
         let keep_from: Vec<u64> = cursors.iter().map(position).collect();
-        let state = StoredState::erase(self.job.engine(), keys).await?;
-        let mut transaction = keys.save(&self.new, state, &keep_from, &[]);
+        let is_elsewhere = |it: &&Cursor| engine.shard_of_log(it.topic) != engine.shard();
+        for cursor in cursors.iter().filter(is_elsewhere) {
+            keys.hold(engine, cursor.topic, position(cursor)).await?;
+        }
+        let mut transaction = keys.rewrite(&self.new);
+        (transaction.blobs).extend(StoredState::erase(engine, keys).await?);
         transaction.blobs.extend(keys.forget_blobs(&self.old));
         let marks = &mut transaction.marks;
         marks.extend(keys.forget_marks(&self.old, &self.new));
@@ -142,7 +153,8 @@ impl<'a> NewRun<'a> {
                 .iter()
                 .map(|it| (keys.orphaned_to(self.revision.number, it), None)),
         );
-        self.job.engine().transact(transaction).await?;
+        keys.save(engine, transaction, &self.new, (&keep_from, &[]))
+            .await?;
         delete_unused(self.job, self.revision, Some(&self.new)).await?;
         Ok(self.new)
     }

@@ -29,7 +29,8 @@ pub(super) async fn dead_letter_orphans(
     from: Option<Timestamp>,
 ) -> Result<()> {
     let engine = job.engine();
-    for (input, cursor) in run.new.cursors.iter_mut().enumerate() {
+    let eras = Vec::from_iter((run.new.cursors.iter()).map(|it| run.new.era_of(engine, it.topic)));
+    for (input, (cursor, era)) in run.new.cursors.iter_mut().zip(eras).enumerate() {
         let same_log = reached
             .iter()
             .enumerate()
@@ -44,7 +45,7 @@ pub(super) async fn dead_letter_orphans(
         let start = seek(
             job,
             cursor.topic,
-            run.new.era,
+            era,
             from,
             old.definition.plan.read_back(),
         )

@@ -1,5 +1,6 @@
 //! Begins a job's first run, or the run that `start --from` asks for.
 
+use std::collections::BTreeSet;
 use std::str::FromStr;
 
 use fanwise_sql::Timestamp;
@@ -69,15 +70,19 @@ pub(crate) async fn start_from(job: &Job, revision: &Revision, start: Start) -> 
         None => {}
     }
     // If the clock was set back over `from`, the later of the two moments is meant.
-    let setbacks = engine.frontier(&[]).await?.setbacks;
-    run.new.era = setbacks
-        .iter()
-        .rfind(|it| it.to <= millis(from))
-        .map_or(0, |it| it.era);
+    let shards = revision.topics().map(|it| engine.shard_of_log(it));
+    run.new.other_shards = <_>::default();
+    for shard in BTreeSet::from_iter(shards.chain([engine.shard()])) {
+        let setbacks = engine.on_shard(shard).frontier(&[]).await?.setbacks;
+        let began = setbacks.iter().rfind(|it| it.to <= millis(from));
+        run.new.set_era(engine, shard, began.map_or(0, |it| it.era));
+    }
     let read_back = revision.definition.plan.read_back();
-    for cursor in &mut run.new.cursors {
+    for (at, topic) in revision.topics().enumerate() {
         // An archive can reach back to before the job was made.
-        let needed = seek(job, cursor.topic, run.new.era, Some(from), read_back).await?;
+        let era = run.new.era_of(engine, topic);
+        let needed = seek(job, topic, era, Some(from), read_back).await?;
+        let cursor = &mut run.new.cursors[at];
         cursor.origin = cursor.origin.min(needed);
         cursor.recounted = matches!(start, Start::Time(_)).then(|| needed.into());
         let since = log::status(job, cursor.topic).await?.complete_since;

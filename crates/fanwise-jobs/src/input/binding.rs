@@ -3,8 +3,7 @@
 use std::collections::BTreeMap;
 
 use fanwise_engine::Edit;
-use fanwise_engine::cluster::ShardId;
-use fanwise_model::{Api, Catalog, Change, Details, Id, Meta, Ordering, Reader, Topic};
+use fanwise_model::{Api, Catalog, Change, Id, Ordering, Reader, Topic};
 
 use crate::Problem;
 use crate::definition::{
@@ -91,7 +90,7 @@ pub(crate) fn bind(
     definition: &Definition,
     keys: Keys,
 ) -> Result<Vec<Binding>, Problem> {
-    let (mut bindings, mut topic_logs) = (Vec::<Binding>::new(), BTreeMap::new());
+    let mut bindings = Vec::<Binding>::new();
     for (input, found) in
         (definition.inputs.iter()).zip(resolve(edit.catalog(), definition, Some(keys))?)
     {
@@ -101,11 +100,7 @@ pub(crate) fn bind(
                     keys.kafka_log(&input.key(), input.value.kafka().map_or("", |it| &it.topic));
                 (hidden_log(edit, key, &definition.name), None)
             }
-            Some(Resolved::Topic(topic)) => {
-                let id = topic.meta.id;
-                let log = || topic_log(edit, &topic.meta, keys, &definition.name);
-                (*topic_logs.entry(id).or_insert_with(log), None)
-            }
+            Some(Resolved::Topic(topic)) => (topic.meta.id, None),
             Some(Resolved::Queue(queue)) => {
                 let key = Some(queue.meta.key.clone());
                 let shared = bindings.iter().find(|it| it.queue == key);
@@ -119,19 +114,6 @@ pub(crate) fn bind(
         edit.push(Change::PutReader(reader));
     }
     Ok(bindings)
-}
-
-/// A topic's own log or, if that lies on another shard than the job, a copy.
-///
-/// A run merges its inputs by their arrival, which only one shard's clock and commits can put in a lasting order.
-fn topic_log(edit: &mut Edit, topic: &Meta, keys: Keys, job: &str) -> Id {
-    let key = keys.topic_copy(topic.id);
-    let is_apart = edit.shard().is_some_and(|it| it != ShardId::home(topic));
-    if !is_apart && edit.catalog().topics.get(&key).is_none() {
-        return topic.id;
-    }
-    let source = [(Topic::COPY_OF.into(), topic.id.0.to_string())];
-    hidden_topic(edit, key, job, source.into())
 }
 
 /// One reader for each log. It keeps what has been read for as long as any input of that log asks.
@@ -149,17 +131,10 @@ pub(crate) fn readers(definition: &Definition, bindings: &[Binding], keys: Keys)
 
 /// Finds or makes a topic that only the job knows of.
 pub(crate) fn hidden_log(edit: &mut Edit, key: String, job: &str) -> Id {
-    hidden_topic(edit, key, job, Details::new())
-}
-
-fn hidden_topic(edit: &mut Edit, key: String, job: &str, details: Details) -> Id {
     if let Some(topic) = edit.catalog().topics.get(&key) {
         return topic.meta.id;
     }
-    let meta = Meta {
-        details,
-        ..edit.new_meta(Api::Jobs, key, job.into())
-    };
+    let meta = edit.new_meta(Api::Jobs, key, job.into());
     let id = meta.id;
     edit.push(Change::PutTopic(Topic {
         meta,

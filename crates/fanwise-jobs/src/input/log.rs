@@ -172,7 +172,17 @@ pub(crate) async fn status(job: &Job, topic: Id) -> crate::Result<LogStatus> {
 
 /// The offset from which the job's reader keeps the log.
 pub(crate) async fn kept_from(engine: &Engine, keys: Keys, topic: Id) -> Result<u64> {
-    Ok(engine.mark(&keys.reader(topic)).await?.unwrap_or(0) * scale(engine, topic))
+    let position = engine.beside_log(topic).mark(&keys.reader(topic)).await?;
+    Ok(position.unwrap_or(0) * scale(engine, topic))
+}
+
+/// The era of the first message from an offset on or, if there is none, of the next to come.
+pub(crate) async fn era_from(engine: &Engine, topic: Id, offset: u64) -> Result<u64> {
+    let now = engine.beside_log(topic).frontier(&[topic]).await?;
+    let first = now.logs.iter().fold(offset, |at, it| at.max(it.first));
+    let message = engine.read_log(topic, first..first + 1, 0).await?.pop();
+    let latest = now.setbacks.last().map_or(0, |it| it.era);
+    Ok(message.map_or(latest, |it| it.era.min(latest)))
 }
 
 /// The reader's position that keeps the log from this offset on.

@@ -1,41 +1,37 @@
 //! Merges the logs of a job's inputs into their one order: by arrival, then as the server accepted them.
 //!
-//! When the system clock is set back, arrival times start over. So the logs are read one era at a time: see [`Setback`].
+//! When the system clock is set back, arrival times start over. So the logs are read one era at a time: see [`Clocks`].
 
-use std::collections::VecDeque;
+use std::collections::{BTreeSet, VecDeque};
 use std::future::pending;
 use std::sync::Arc;
 
+use fanwise_engine::cluster::ShardId;
 use fanwise_engine::{Engine, Logged};
-use fanwise_model::{Error, Id, Millis, Setback, Time};
-use futures_util::future::select_all;
+use fanwise_model::{Error, Id, Time};
+use futures_util::future::{select_all, try_join_all};
 
+use super::clocks::Clocks;
 use super::kafka::{Feed, Feeds, load_clock};
 use super::log;
 use super::read_ahead::ReadAhead;
 use crate::Result;
-use crate::store::Cursor;
+use crate::store::{Checkpoint, Cursor};
 
 pub(crate) const READ_BYTES: usize = 512 << 10;
-
-/// Time runs on this far past the end of an era, which closes every window and join that was open then.
-const RUN_OUT: Millis = 1000 * 86_400_000;
 
 pub(crate) struct MergedLogs {
     engine: Engine,
     logs: Vec<Log>,
     /// Further logs whose ends are wanted as of the same moment, each with its end.
     watched: Vec<(Id, u64)>,
-    /// Every message that arrived before this lies below its log's end.
-    horizon: Time,
-    /// The era whose messages are being taken.
-    era: u64,
-    setbacks: Vec<Setback>,
+    clocks: Clocks,
 }
 
 struct Log {
     name: String,
     topic: Id,
+    shard: ShardId,
     /// The first offset that is not in `read`.
     unread: u64,
     end: u64,
@@ -55,10 +51,11 @@ impl Log {
 }
 
 impl MergedLogs {
-    pub fn new(engine: Engine, cursors: &[Cursor], era: u64, feeds: &Feeds) -> Self {
+    pub fn new(engine: Engine, position: &Checkpoint, feeds: &Feeds) -> Self {
         let log = |it: &Cursor| Log {
             name: it.input.clone(),
             topic: it.topic,
+            shard: engine.shard_of_log(it.topic),
             unread: it.next,
             end: it.next,
             read: VecDeque::new(),
@@ -66,33 +63,46 @@ impl MergedLogs {
             ahead: ReadAhead::default(),
             kafka: feeds.get(&it.topic).map(|feed| (feed.clone(), 0)),
         };
+        let logs: Vec<Log> = position.cursors.iter().map(log).collect();
+        let eras = (logs.iter()).map(|it| (it.shard, position.era_of(&engine, it.topic)));
+        let eras = eras.chain([(engine.shard(), position.era)]);
         Self {
-            logs: cursors.iter().map(log).collect(),
+            clocks: Clocks::new(eras, position.other_shards.ending.clone()),
+            logs,
             engine,
             watched: Vec::new(),
-            horizon: 0,
-            era,
-            setbacks: Vec::new(),
         }
     }
 
-    /// Takes in all that has arrived by now. It costs a commit.
+    /// The logs on a shard, and then the watched ones, each with its end.
+    fn on(&self, shard: ShardId, end: impl Fn(&Log) -> Option<u64>) -> Vec<(Id, u64)> {
+        let logs = self.logs.iter().filter(|it| it.shard == shard);
+        let watched = self.watched.iter().filter(|_| shard == self.engine.shard());
+        let ends = logs.filter_map(|it| Some((it.topic, end(it)?)));
+        ends.chain(watched.copied()).collect()
+    }
+
+    /// Takes in all that has arrived by now. It costs a commit on each shard that has one of the logs.
     pub async fn extend(&mut self) -> Result<()> {
         for log in &mut self.logs {
             if let Some((_, clock)) = &mut log.kafka {
                 *clock = load_clock(&self.engine, log.topic).await?;
             }
         }
-        let topics = self.logs.iter().map(|it| it.topic);
-        let topics: Vec<Id> = topics.chain(self.watched.iter().map(|it| it.0)).collect();
-        let frontier = self.engine.frontier(&topics).await?;
-        let mut ends = frontier.logs.iter().map(|it| it.end);
-        (self.logs.iter_mut().zip(&mut ends)).for_each(|(log, end)| log.end = end * log.scale);
-        (self.watched.iter_mut().zip(ends)).for_each(|(log, end)| log.1 = end);
-        (self.horizon, self.setbacks) = (
-            (frontier.time + 1).min(self.kafka_clock()),
-            frontier.setbacks,
-        );
+        let this = &*self;
+        let ask = |shard| async move {
+            let topics = Vec::from_iter(this.on(shard, |_| Some(0)).into_iter().map(|it| it.0));
+            let frontier = this.engine.on_shard(shard).frontier(&topics).await;
+            frontier.map(|it| (shard, it))
+        };
+        for (shard, frontier) in try_join_all(this.clocks.shards().map(ask)).await? {
+            let mut ends = frontier.logs.iter().map(|it| it.end);
+            let logs = self.logs.iter_mut().filter(|it| it.shard == shard);
+            (logs.zip(&mut ends)).for_each(|(log, end)| log.end = end * log.scale);
+            (self.watched.iter_mut().zip(ends)).for_each(|(log, end)| log.1 = end);
+            let horizon = (frontier.time + 1).min(self.kafka_clock());
+            self.clocks.advance(shard, horizon, frontier.setbacks);
+        }
         Ok(())
     }
 
@@ -122,23 +132,31 @@ impl MergedLogs {
 
     /// Leaves out what arrived from this time on, until the next [`MergedLogs::extend`].
     pub fn end_at(&mut self, time: Time) {
-        self.horizon = self.horizon().min(time);
-        self.setbacks.clear();
+        self.clocks.end_at(time);
     }
 
     /// Every message of this era that arrived before this time is known.
     pub fn horizon(&self) -> Time {
-        self.era_end().map_or(self.horizon, |it| it.from + RUN_OUT)
+        self.clocks.horizon()
     }
 
-    fn era_end(&self) -> Option<&Setback> {
-        self.setbacks.iter().find(|it| it.era > self.era)
+    /// Whether the era has ended on some shards, but [`MergedLogs::choose_ending_eras`] has yet to be called.
+    pub fn needs_choice_of_eras(&self) -> bool {
+        self.clocks.needs_choice()
     }
 
-    /// Goes on to the next era, if there is one. Call it once the horizon is reached.
-    pub fn next_era(&mut self) -> Option<u64> {
-        self.era = self.era_end()?.era;
-        Some(self.era)
+    pub fn choose_ending_eras(&mut self) -> BTreeSet<ShardId> {
+        self.clocks.choose_ending().clone()
+    }
+
+    /// False while the job's own shard waits for the end of others' eras.
+    pub fn is_home_running(&self) -> bool {
+        self.clocks.is_running(self.engine.shard())
+    }
+
+    /// Goes on to the next eras, if there are any. Call it once the horizon is reached.
+    pub fn next_eras(&mut self) -> Vec<(ShardId, u64)> {
+        self.clocks.next_eras()
     }
 
     /// Tells the Kafka inputs the next time that the job needs, which is `due` unless a message comes before.
@@ -167,12 +185,19 @@ impl MergedLogs {
         {
             return Ok(());
         }
-        let emptied = self
-            .logs
-            .iter()
-            .filter(|it| it.kafka.is_none() && it.read.is_empty());
-        let ends = emptied.map(|it| (it.topic, it.unread / it.scale));
-        let ends: Vec<_> = ends.chain(self.watched.iter().copied()).collect();
+        let grown_on = |shard| async move {
+            let is_emptied = |it: &Log| it.kafka.is_none() && it.read.is_empty();
+            let ends = self.on(shard, |it| is_emptied(it).then(|| it.unread / it.scale));
+            if ends.is_empty() {
+                return pending().await;
+            }
+            match self.engine.on_shard(shard).log_grown(&ends).await {
+                // Its node may only have handed it over, long after the wait began.
+                Err(Error::Unavailable) => Ok(()),
+                grown => grown,
+            }
+        };
+        let any_log = select_all(self.clocks.shards().map(grown_on).map(Box::pin));
         let any_clock = async {
             let each: Vec<_> = self
                 .feeds()
@@ -185,7 +210,7 @@ impl MergedLogs {
         };
         tokio::select! {
             biased;
-            grown = self.engine.log_grown(&ends), if !ends.is_empty() => Ok(grown?),
+            (grown, ..) = any_log => Ok(grown?),
             passed = any_clock => passed,
         }
     }
@@ -220,20 +245,21 @@ impl MergedLogs {
                 read => read?.into(),
             };
             log.unread = log.read.back().map_or(log.unread, |it| it.offset + 1);
-            log.read.retain(|it| it.era >= self.era);
+            let era = self.clocks.era_of(log.shard);
+            log.read.retain(|it| it.era >= era);
         }
         Ok(())
     }
 
     /// The input that has the next message, and that message's arrival.
     pub fn peek(&self) -> Option<(usize, Time)> {
-        let heads = self
-            .logs
-            .iter()
-            .enumerate()
-            .filter_map(|(input, log)| Some((log.read.front()?, input)));
+        let clocks = &self.clocks;
+        let heads = self.logs.iter().enumerate().filter_map(|(input, log)| {
+            let head = log.read.front()?;
+            let is_due = head.era == clocks.era_of(log.shard) && clocks.is_running(log.shard);
+            is_due.then_some((head, input))
+        });
         heads
-            .filter(|(it, _)| it.era == self.era)
             .min_by_key(|(it, _)| (it.arrived, it.id.number))
             .map(|(it, input)| (input, it.arrived))
     }

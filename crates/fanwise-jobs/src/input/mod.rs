@@ -1,6 +1,7 @@
 //! Where a job's events come from. Each input is a log: a topic's messages in order, stored until the job has read them.
 
 pub(crate) mod binding;
+mod clocks;
 mod event;
 pub(crate) mod kafka;
 pub(crate) mod log;

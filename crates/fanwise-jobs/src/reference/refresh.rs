@@ -271,7 +271,12 @@ impl Refresher {
             if let Err(fanwise_model::Error::LogTrimmed { .. }) = first {
                 return Ok(());
             }
-            if let Some((era, time)) = first?.first().map(|it| (it.era, it.arrived)).or(clock) {
+            // Another shard's eras say nothing of this one's.
+            let is_here = engine.shard_of_log(topic) == engine.shard();
+            let first = first?
+                .first()
+                .map(|it| (if is_here { it.era } else { 0 }, it.arrived));
+            if let Some((era, time)) = first.or(clock) {
                 after = after.min(engine.seek_log(logs.versions, era, time).await?);
             }
         }

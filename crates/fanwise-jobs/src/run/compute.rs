@@ -109,7 +109,7 @@ impl Run {
             .iter()
             .filter_map(|it| Some(it.cut.ahead?.clock));
         let limit = stops
-            .chain(self.tables.next_change(self.position.era))
+            .chain(self.next_table_change())
             .fold(self.logs.horizon(), Time::min);
         // If the last batch ended within a millisecond, this one ends at the first chance.
         let wants_checkpoint = self.last_arrival.is_some();

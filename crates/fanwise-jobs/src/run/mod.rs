@@ -15,6 +15,7 @@ use std::sync::Arc;
 use std::task::Poll;
 use std::time::Duration;
 
+use fanwise_engine::Engine;
 use fanwise_model::Time;
 use fanwise_sql::{Fault, Row, RunError, Timestamp};
 
@@ -140,12 +141,7 @@ impl Run {
             std::mem::take(&mut position.outputs.entry(output.key()).or_default().sequence)
         };
         let sequences = definition.outputs.iter().map(take).collect();
-        let mut logs = MergedLogs::new(
-            engine.clone(),
-            &position.cursors,
-            position.era,
-            &job.feeds.lock(),
-        );
+        let mut logs = MergedLogs::new(engine.clone(), &position, &job.feeds.lock());
         Ok(Self {
             tables: Tables::open(job, &definition, &mut logs).await?,
             logs,
@@ -188,19 +184,34 @@ impl Run {
         })
     }
 
+    /// Begins to end the eras of some of its logs' shards. A checkpoint must be stored before the next step.
+    pub fn choose_ending_eras(&mut self) {
+        let other_shards = &mut self.position.other_shards;
+        other_shards.ending = self.logs.choose_ending_eras();
+        if !self.logs.is_home_running() {
+            other_shards.tables_since = other_shards.tables_since.max(self.position.clock);
+        }
+    }
+
+    /// When the next version of any reference data starts to apply. The query must stop there.
+    pub fn next_table_change(&self) -> Option<Time> {
+        (self.tables.next_change(self.position.era)).filter(|_| self.logs.is_home_running())
+    }
+
     /// Starts the query afresh if the system clock was set back here. Only after a batch that caught up.
     ///
     /// The query's watermark cannot go back, so it would take every later event for late.
-    pub fn enter_next_era(&mut self) -> Result<bool> {
-        let Some(era) = self.logs.next_era() else {
+    pub fn enter_next_era(&mut self, engine: &Engine) -> Result<bool> {
+        let eras = self.logs.next_eras();
+        if eras.is_empty() {
             return Ok(false);
-        };
+        }
         self.query = start_query(&self.definition, None, &self.position, &self.skipped)?;
-        (
-            self.position.era,
-            self.position.clock,
-            self.position.watermark,
-        ) = (era, 0, None);
+        for (shard, era) in eras {
+            self.position.set_era(engine, shard, era);
+        }
+        self.position.other_shards.ending.clear();
+        (self.position.clock, self.position.watermark) = (0, None);
         for sequence in &mut self.sequences {
             *sequence = Sequence::new(sequence.rows, <_>::default());
         }
@@ -268,9 +279,13 @@ impl Run {
             .logs
             .peek()
             .map_or(tick, |(_, arrived)| arrived.min(tick));
-        let (era, time) = (self.position.era, time.max(self.position.clock));
+        let since = self.position.other_shards.tables_since;
+        let time = match self.logs.is_home_running() {
+            true => time.max(self.position.clock).max(since),
+            false => since,
+        };
         self.tables
-            .move_to(era, time, &self.logs, &mut self.query)
+            .move_to(self.position.era, time, &self.logs, &mut self.query)
             .await
     }
 

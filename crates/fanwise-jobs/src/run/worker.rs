@@ -32,6 +32,9 @@ const POLL_PAUSE: Duration = Duration::from_millis(5);
 /// How long a stop waits for the outputs. After that the previous checkpoint stands, which is as correct.
 const STOP_TIME: Duration = Duration::from_secs(3);
 
+/// Every shard of a cluster notices a step of the clock within this time.
+const STEP_NOTICE_TIME: Duration = Duration::from_secs(2);
+
 /// An edit that waits until the logs reach back far enough for it.
 #[derive(Clone, Copy)]
 pub(crate) struct PendingEdit {
@@ -147,7 +150,14 @@ impl Worker {
                 tokio::task::yield_now().await;
                 continue;
             }
-            if self.run.enter_next_era()? {
+            if self.run.logs.needs_choice_of_eras() {
+                sleep(STEP_NOTICE_TIME).await;
+                self.run.logs.extend().await?;
+                self.run.choose_ending_eras();
+                self.finish().await?;
+                continue;
+            }
+            if self.run.enter_next_era(self.job.engine())? {
                 // Stored before any row of the new era, so that an edit never has to take over across two.
                 self.finish().await?;
                 continue;
@@ -165,7 +175,7 @@ impl Worker {
         let memory = self.row_memory.clone();
         self.wait_for(memory.has_room()).await?;
         // Ranks tell apart the rows of one timestamp, and a timestamp can come again in a later era.
-        let first_rank = self.run.position.era << 20;
+        let first_rank = self.run.position.latest_era() << 20;
         // Many events arrive in one millisecond, and their rows share one record of system fields.
         let mut last: Option<(Value, Value)> = None;
         let mut system_fields_of = |arrival: &Value| match &last {
@@ -275,12 +285,7 @@ impl Worker {
                 .next_due()
                 .into_iter()
                 .chain(self.edit_due_at())
-                .chain(
-                    self.run
-                        .tables
-                        .next_change(self.run.position.era)
-                        .map(|it| it + 1),
-                )
+                .chain(self.run.next_table_change().map(|it| it + 1))
                 .min();
             let due = self.run.logs.await_time(due);
             // Timers may stand still while the machine sleeps, and the engine's clock does not.
@@ -421,8 +426,8 @@ impl Worker {
             .max(self.pending_edit.map(|it| it.read_back).unwrap_or_default());
         let (engine, mut keep_from) = (self.job.engine(), Vec::new());
         for cursor in &checkpoint.cursors {
-            let offset =
-                seek_stored(&self.job, cursor.topic, checkpoint.era, from, read_back).await?;
+            let era = checkpoint.era_of(engine, cursor.topic);
+            let offset = seek_stored(&self.job, cursor.topic, era, from, read_back).await?;
             let offset = offset.max(cursor.origin).min(cursor.next);
             keep_from.push(log::reader_position(engine, cursor.topic, offset));
         }
@@ -435,12 +440,11 @@ impl Worker {
                 })
                 .collect(),
         };
-        let state = self.run.stored.replace(snapshot.state);
-        let saving = self
-            .job
-            .keys
-            .save(&checkpoint, state, &keep_from, &need_from);
-        Ok(engine.transact(saving).await?)
+        let keys = self.job.keys;
+        let mut saving = keys.rewrite(&checkpoint);
+        saving.blobs.extend(self.run.stored.replace(snapshot.state));
+        keys.save(engine, saving, &checkpoint, (&keep_from, &need_from))
+            .await
     }
 
     /// Stores a checkpoint before going on. It closes no window.

@@ -33,15 +33,10 @@ fn encode(value: &impl serde::Serialize) -> Bytes {
     json.into()
 }
 
-/// Which input a job would rather lie beside. Of an archive elsewhere it cannot read the past, and of any other topic it
-/// needs a copy. Between equals the oldest wins, so that jobs with the same inputs share a shard.
-fn rank(input: &Resolved) -> (u8, Id) {
-    let kind = match input {
-        Resolved::Topic(topic) if topic.archive.is_some() => 0,
-        Resolved::Topic(_) => 1,
-        Resolved::Queue(_) => 2,
-    };
-    (kind, input.meta().id)
+/// Which input a job would rather lie beside. A queue's messages are moved to the job's shard wherever that is, while a
+/// topic's log stays at its home.
+fn rank(input: &Resolved) -> (bool, Id) {
+    (matches!(input, Resolved::Queue(_)), input.meta().id)
 }
 
 impl Jobs {
@@ -96,7 +91,7 @@ impl Jobs {
 
     fn home_of(&self, record: &Record) -> ShardId {
         match self.engine().is_node() {
-            true => self.engine().lookup(|it| record.home(it)),
+            true => record.home(),
             false => ShardId::FIRST,
         }
     }

@@ -65,7 +65,7 @@ impl ShardJobs {
         // An edit, unlike a read, waits for a commit that is still under way.
         let record = engine.edit(|edit| {
             let found = Record::find(edit.catalog(), name)?;
-            Ok::<_, Error>(found.filter(|it| self.context.has(edit.catalog(), it)))
+            Ok::<_, Error>(found.filter(|it| self.context.has(it)))
         });
         let record = record.await?;
         let mark_fresh = || self.context.stale.send_if_modified(|it| it.remove(name));

@@ -80,7 +80,7 @@ impl ShardJobs {
         let engine = &self.context.engine;
         let own = |catalog: &Catalog| {
             let mut records = Record::all(catalog)?;
-            records.retain(|it| self.context.has(catalog, it));
+            records.retain(|it| self.context.has(it));
             Ok::<_, Error>(records)
         };
         for record in engine.catalog(own).await?? {
@@ -279,6 +279,7 @@ impl ShardJobs {
                 None => Record {
                     id: edit.new_meta(Api::Jobs, String::new(), String::new()).id,
                     name: name.clone(),
+                    home: edit.shard().map(|it| it.0),
                     revision: 1,
                     is_started: false,
                     failure: None,
@@ -388,8 +389,7 @@ fn is_current(job: &Job, source: &Source, resolved: &[Option<Resolved>]) -> Resu
     let stored = (job.keys).load_revision(job.engine(), job.record().revision)?;
     let is_same = |(binding, found): (&Binding, &Option<Resolved>)| {
         let meta = found.as_ref().map(Resolved::meta);
-        let source = job.engine().lookup(|it| it.source_of(binding.topic));
-        meta.is_none_or(|it| source == it.id || binding.queue.as_ref() == Some(&it.key))
+        meta.is_none_or(|it| binding.topic == it.id || binding.queue.as_ref() == Some(&it.key))
     };
     Ok(stored.source == *source && stored.inputs.iter().zip(resolved).all(is_same))
 }

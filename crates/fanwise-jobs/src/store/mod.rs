@@ -1,5 +1,5 @@
 //! What the engine stores for a job. Notes, blobs, readers and marks (named counters) are the engine's kinds of record.
-//! In a cluster its blobs, marks and input logs lie on one shard, whose owner runs it.
+//! In a cluster they lie on one shard, whose owner runs the job. Only the reader of a topic lies with that topic's log.
 //!
 //! | Kind | Key | Holds |
 //! |---|---|---|
@@ -10,7 +10,6 @@
 //! | blob | `jobs/ID/state-parts`, `jobs/ID/part/HASH` | Otherwise the list of its parts, and each part: see [`StoredState`] |
 //! | blob | `jobs/ID/loose-parts` | The list of parts that are written for a checkpoint that is not stored yet |
 //! | reader | `jobs/ID/reader/TOPIC` | Keeps the log from where the next run would start to read, and at least what this run needs |
-//! | topic | `jobs/ID/topic/TOPIC` | A copy of the log of an input that lives on another shard |
 //! | topic | `jobs/ID/queue/KEY` | The log of a queue input |
 //! | topic | `jobs/ID/kafka/TOPIC/INPUT` | The log of a Kafka input |
 //! | blob, marks | `jobs/kafka/LOG/position`, `…/commits`, `…/clock` | How far that log has read Kafka |
@@ -58,6 +57,9 @@ pub(crate) const RECORDS: &str = "jobs/named/";
 pub(crate) struct Record {
     pub id: Id,
     pub name: String,
+    /// Its shard in a cluster, unless that is the first.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub home: Option<u8>,
     pub revision: u64,
     pub is_started: bool,
     /// Why it stopped by itself.
@@ -131,6 +133,8 @@ pub(crate) struct Checkpoint {
     /// The era of `clock`: it changes when the system clock is set back.
     #[serde(default)]
     pub era: u64,
+    #[serde(default, skip_serializing_if = "OtherShards::is_empty")]
+    pub other_shards: OtherShards,
     /// Every event that arrived before this has been taken, and none since.
     pub clock: Time,
     pub watermark: Option<Timestamp>,
@@ -153,7 +157,45 @@ pub(crate) struct Checkpoint {
     pub upgraded_at: Option<Time>,
 }
 
+/// What a run needs to know of the clock's steps if, in a cluster, some of its logs lie on other shards than the job.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub(crate) struct OtherShards {
+    /// Their eras, since each shard names its own. One that is missing is in its first.
+    pub eras: BTreeMap<ShardId, u64>,
+    /// The shards whose eras the run is ending, perhaps with the job's own.
+    pub ending: BTreeSet<ShardId>,
+    /// Where the run's clock stood when it last ended an era of other shards alone. Reference data never goes back before it.
+    pub tables_since: Time,
+}
+
+impl OtherShards {
+    fn is_empty(&self) -> bool {
+        *self == Self::default()
+    }
+}
+
 impl Checkpoint {
+    /// The era in which the run reads a log.
+    pub fn era_of(&self, engine: &Engine, topic: Id) -> u64 {
+        match engine.shard_of_log(topic) {
+            shard if shard == engine.shard() => self.era,
+            shard => self.other_shards.eras.get(&shard).copied().unwrap_or(0),
+        }
+    }
+
+    pub fn set_era(&mut self, engine: &Engine, shard: ShardId, era: u64) {
+        if shard == engine.shard() {
+            (self.era, self.other_shards.tables_since) = (era, 0);
+        } else {
+            self.other_shards.eras.insert(shard, era);
+        }
+    }
+
+    /// The era of whichever shard has begun one last.
+    pub fn latest_era(&self) -> u64 {
+        (self.other_shards.eras.values().copied()).fold(self.era, u64::max)
+    }
+
     /// Where a run that took over here would start to write. `reach` is how long an event can wait for its row.
     pub fn next_from(&self, reach: Duration) -> Option<Timestamp> {
         let each = self
@@ -270,11 +312,8 @@ impl Record {
         note.map(|it| decode(it.value.as_bytes())).transpose()
     }
 
-    /// The job's shard in a cluster, which is that of its inputs' logs.
-    pub fn home(&self, catalog: &Catalog) -> ShardId {
-        let prefix = Keys(self.id).key("reader/");
-        let first = catalog.readers_with_prefix(&prefix).next();
-        first.map_or(ShardId::FIRST, ShardId::of_reader)
+    pub fn home(&self) -> ShardId {
+        self.home.map_or(ShardId::FIRST, ShardId)
     }
 
     pub fn put(&self) -> Change {
@@ -313,10 +352,6 @@ impl Keys {
 
     fn part(self, id: u128) -> String {
         self.key(format_args!("part/{id:032x}"))
-    }
-
-    pub fn topic_copy(self, topic: Id) -> String {
-        self.key(format_args!("topic/{}", topic.0))
     }
 
     pub fn queue_log(self, queue_key: &str) -> String {
@@ -404,27 +439,49 @@ impl Keys {
         json.map(|json| decode(&json)).transpose()
     }
 
-    /// Stores a checkpoint, with the changes to its state. Each cursor's log is then kept from that cursor's offset in
+    /// Commits `saving`, which stores `checkpoint`. Each cursor's log is then kept from that cursor's offset in
     /// `keep_from`. A store that is short of space may cut it up to that in `need_from`, if there is one.
-    pub fn save(
+    ///
+    /// Readers on other shards follow afterwards, so one that goes back needs [`Keys::hold`] first.
+    pub async fn save(
         self,
+        engine: &Engine,
+        mut saving: Transaction,
         checkpoint: &Checkpoint,
-        state: Vec<(String, Option<Bytes>)>,
-        keep_from: &[u64],
-        need_from: &[u64],
-    ) -> Transaction {
-        let mut readers = BTreeMap::new();
+        (keep_from, need_from): (&[u64], &[u64]),
+    ) -> Result<()> {
+        let mut by_shard = BTreeMap::<_, BTreeMap<_, _>>::new();
         for (index, (cursor, &kept)) in checkpoint.cursors.iter().zip(keep_from).enumerate() {
+            let marks = by_shard
+                .entry(engine.shard_of_log(cursor.topic))
+                .or_default();
             let (reader, needed) = (self.reader(cursor.topic), need_from.get(index).copied());
             for (mark, offset) in [(Reader::needed_mark(&reader), needed), (reader, Some(kept))] {
-                let lowest = readers.entry(mark).or_insert(offset);
+                let lowest = marks.entry(mark).or_insert(offset);
                 *lowest = offset.min(*lowest);
             }
         }
-        let mut transaction = self.rewrite(checkpoint);
-        transaction.blobs.extend(state);
-        transaction.marks.extend(readers);
-        transaction
+        (saving.marks).extend(by_shard.remove(&engine.shard()).unwrap_or_default());
+        engine.transact(saving).await?;
+        for (shard, marks) in by_shard {
+            let moving = Transaction {
+                marks: marks.into_iter().collect(),
+                ..Transaction::default()
+            };
+            engine.on_shard(shard).transact(moving).await?;
+        }
+        Ok(())
+    }
+
+    /// Keeps a log from this position of its reader on, or from an earlier one, even if the store is short of space.
+    pub async fn hold(self, engine: &Engine, topic: Id, position: u64) -> Result<()> {
+        let (home, reader) = (engine.beside_log(topic), self.reader(topic));
+        let mut holding = Transaction::default();
+        holding.marks.push((Reader::needed_mark(&reader), None));
+        if home.mark(&reader).await? > Some(position) {
+            holding.marks.push((reader, Some(position)));
+        }
+        Ok(home.transact(holding).await?)
     }
 
     /// Replaces the stored checkpoint, and leaves its state.

@@ -4,7 +4,7 @@ use fanwise_engine::account::{Quota, Quotas};
 use fanwise_model::{Error, MoveRequest, Reader};
 
 use super::*;
-use crate::support::{FIFO, queue, subscribe, topic};
+use crate::support::{FIFO, change, queue, subscribe, topic};
 
 async fn with_index(index: u64, seed: u64) -> Nodes {
     let sizes = Sizes {
@@ -65,7 +65,7 @@ async fn with_storage(bytes: u64, seed: u64) -> Nodes {
 fn large(number: usize) -> [Message; 1] {
     [Message {
         body: "x".repeat(10_000),
-        ..numbered(0, number)
+        ..numbered(1, number)
     }]
 }
 
@@ -81,35 +81,30 @@ async fn publish_until_refused(engine: &Engine, topic: Id) -> (usize, String) {
     panic!("nothing was refused");
 }
 
-/// Has shard 0 keep a copy of the topic's log, as for a job there that is stopped.
-async fn keep_copy(engine: &Engine, topic: Id) {
-    let copying = engine.edit(|edit| {
-        let mut meta = edit.new_meta(Api::Jobs, "copy".into(), "job".into());
-        (meta.details).insert(Topic::COPY_OF.into(), topic.0.to_string());
-        let reader = Reader::new("jobs/reader".into(), meta.id, 0);
-        edit.push(Change::PutTopic(Topic {
-            meta,
-            ordering: Ordering::Unordered,
-            archive: None,
-        }));
-        edit.push(Change::PutReader(reader));
-        Ok::<_, Error>(())
-    });
-    copying.await.unwrap();
+/// A spread topic whose log lies on shard 0, and has a reader, as for a job there that is stopped.
+async fn spread_topic_with_log(engine: &Engine) -> Id {
+    let spread = |it: &mut Topic| (it.meta.api, it.meta.is_spread) = (Api::Jobs, true);
+    let id = topic(engine, "t", BY_GROUP, spread).await;
+    let reader = Reader::new("jobs/reader".into(), id, 0);
+    change(engine, Change::PutReader(reader)).await;
+    let meta = &engine.topic("t").unwrap().meta;
+    assert_ne!(ShardId::accepting(meta, "g1"), ShardId::FIRST);
+    id
 }
 
 #[tokio::test(start_paused = true)]
-async fn a_queue_or_a_copy_on_another_shard_than_its_topic_gets_only_its_share_of_the_storage() {
+async fn a_queue_or_a_log_on_another_shard_than_the_publish_gets_only_its_share_of_the_storage() {
     for holder in ["the queue stuck", "the topic t"] {
         let nodes = with_storage(1_000_000, 64).await;
         let a = &nodes.engines[0];
-        let topic = topic_on(a, "t", ShardId(15)).await;
-        if holder == "the topic t" {
-            keep_copy(a, topic).await;
+        let topic = if holder == "the topic t" {
+            spread_topic_with_log(a).await
         } else {
+            let topic = topic_on(a, "t", ShardId(15)).await;
             queue_on(a, "stuck", ShardId::FIRST).await;
             subscribe(a, topic, "stuck", |_| {}).await;
-        }
+            topic
+        };
         let (accepted, refusal) = publish_until_refused(a, topic).await;
         assert!(refusal.starts_with(holder) && refusal.contains("storage"));
         assert!((60..85).contains(&accepted), "{accepted}");
@@ -176,10 +171,9 @@ async fn a_move_task_goes_no_faster_than_the_other_shard_takes_its_messages() {
 }
 
 #[tokio::test(start_paused = true)]
-async fn a_quota_of_a_topic_counts_a_copy_of_its_log() {
+async fn a_quota_of_a_topic_counts_its_log_on_another_shard() {
     let nodes = Nodes::three(66).await;
-    let topic = topic_on(&nodes.engines[0], "t", ShardId(15)).await;
-    keep_copy(&nodes.engines[0], topic).await;
+    let topic = spread_topic_with_log(&nodes.engines[0]).await;
     set_quota(&nodes, "t", 20);
     let (accepted, refusal) = publish_until_refused(&nodes.engines[0], topic).await;
     assert!((19..=22).contains(&accepted), "{accepted}");

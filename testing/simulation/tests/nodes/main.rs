@@ -5,6 +5,7 @@ mod calls;
 mod clocks;
 mod failover;
 mod faults;
+mod jobs;
 mod membership;
 mod placement;
 mod replays;
