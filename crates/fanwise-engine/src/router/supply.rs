@@ -44,6 +44,12 @@ struct Answer {
     demand: f32,
 }
 
+impl Answer {
+    fn had_messages(&self, now: Instant) -> bool {
+        self.had_messages_at.is_some_and(|at| now - at < FRESH)
+    }
+}
+
 /// What one node knows of one queue.
 pub(super) struct Supply {
     /// The recent receives that clients made at this node, as of `counted_at`.
@@ -79,18 +85,26 @@ impl Supply {
         self.answers.remove(&source);
     }
 
+    /// Whether a node that is not ranked last has had messages lately.
+    pub fn has_likely_source(&self, now: Instant) -> bool {
+        let mut answers = self.answers.iter();
+        answers.any(|(source, it)| it.had_messages(now) && self.rank(now, *source) != Rank::Last)
+    }
+
     pub fn rank(&self, now: Instant, source: Source) -> Rank {
         let Some(answer) = self.answers.get(&source).filter(|it| now - it.at < FRESH) else {
             return Rank::First;
         };
-        let had_messages = |it: &Answer| it.had_messages_at.is_some_and(|at| now - at < FRESH);
         let is_attended = source.is_some() && 2.0 * answer.demand >= self.demand;
-        let has_own = self.answers.get(&None).is_some_and(had_messages);
+        let has_own = self
+            .answers
+            .get(&None)
+            .is_some_and(|it| it.had_messages(now));
         match (answer.was_full, is_attended) {
             (true, false) => Rank::First,
             (true, true) => Rank::Attended,
             _ if source.is_none() => Rank::Few,
-            _ if had_messages(answer) && !(is_attended && has_own) => Rank::Few,
+            _ if answer.had_messages(now) && !(is_attended && has_own) => Rank::Few,
             _ => Rank::Last,
         }
     }

@@ -16,7 +16,7 @@ use super::supply::Rank;
 use crate::Result;
 use crate::membership::{Call, Owner};
 
-/// How long the likely nodes are watched alone. On a busy queue one of them has a message by then, which saves the calls.
+/// How long the nodes that have lately had messages are watched alone. On a busy queue one of them has a message by then, which saves the calls.
 const HEAD_START: Duration = Duration::from_millis(5);
 
 /// A queue, and the group that a receive is limited to.
@@ -60,7 +60,7 @@ impl Node {
     ) -> Result<bool> {
         let _place = self.account().long_polls.try_reserve(&Holder::Unnamed, 1)?;
         let watch_owner = |(rank, owner, shards): (Rank, Owner, Vec<ShardId>)| async move {
-            if rank == Rank::Last {
+            if rank == Rank::Last && self.has_likely_source(request.queue) {
                 sleep(HEAD_START).await;
             }
             match &owner {
@@ -89,6 +89,11 @@ impl Node {
         let scope = (request.queue, request.group.clone());
         let woke = timeout_at(until, self.polls.watchers.one_at_a_time(scope, watch)).await;
         Ok(woke.is_ok() && self.membership.is_serving())
+    }
+
+    fn has_likely_source(&self, queue: Id) -> bool {
+        let mut supplies = self.polls.supplies.lock();
+        (supplies.get(queue)).is_some_and(|it| it.has_likely_source(Instant::now()))
     }
 
     /// Returns when a shard has a message for this receive, or may have gone.

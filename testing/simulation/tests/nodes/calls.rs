@@ -127,6 +127,34 @@ async fn a_node_without_messages_is_seldom_asked_but_soon_once_it_has_one() {
 }
 
 #[tokio::test(start_paused = true)]
+async fn a_poll_that_has_only_just_begun_to_wait_is_served_no_later_than_an_old_one() {
+    let nodes = Nodes::three(76).await;
+    let [a, b, _] = nodes.first_three();
+    let id = queue(a, "q", BY_GROUP).await;
+    let mut waits = [Duration::ZERO; 2];
+    for (at, message) in nodes.messages_on(1, 0..600).into_iter().enumerate() {
+        sleep(Duration::from_millis(200)).await;
+        // So that the poll asks nobody, and goes straight to watching.
+        assert!(a.receive(Receive::new(id, 10)).await.unwrap().is_empty());
+        let send = async {
+            sleep(Duration::from_millis([0, 50][at % 2])).await;
+            let sent = Instant::now();
+            b.send(id, &[message]).await.map(|_| sent).unwrap()
+        };
+        let receive = async { (a.receive(long_poll(id)).await.unwrap(), Instant::now()) };
+        let ((deliveries, received), sent) = tokio::join!(biased; receive, send);
+        assert_eq!(deliveries.len(), 1);
+        waits[at % 2] += received - sent;
+        let deletions = settlements(&deliveries, Action::Delete);
+        a.settle(id, &deletions).await.unwrap();
+    }
+    assert!(
+        waits[0] < waits[1] + Duration::from_millis(200),
+        "{waits:?}"
+    );
+}
+
+#[tokio::test(start_paused = true)]
 async fn a_short_poll_asks_a_node_that_was_empty_just_before() {
     let nodes = Nodes::three(75).await;
     let a = &nodes.engines[0];
