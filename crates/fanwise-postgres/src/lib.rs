@@ -7,6 +7,7 @@ mod clock;
 mod connector;
 mod durability;
 mod encryption;
+mod memory;
 mod peers;
 mod pool;
 mod reader;
@@ -21,7 +22,6 @@ mod writer;
 
 use std::io::Read;
 use std::sync::Arc;
-use std::sync::atomic::Ordering::Relaxed;
 
 use fanwise_engine::cluster::{NodeParts, Registry, ShardId, View};
 use fanwise_engine::{Engine, Limits, StartError};
@@ -88,9 +88,8 @@ impl Cluster {
         let tls = peers::Tls::new(&keys)?;
         self.0.view().await?;
         // Half as much as the cache, with which they share most of their bodies.
-        let held_bytes_max = (limits.cache_bytes as usize / 2 / ShardId::COUNT).max(64 << 10);
+        (self.0.databases[0].memory).set_limit(limits.cache_bytes as usize / 2);
         for database in &self.0.databases {
-            database.held_bytes_max.store(held_bytes_max, Relaxed);
             if let Some(limit) = bytes_max {
                 database.space.watch(&database.control, limit).await?;
             }

@@ -16,7 +16,7 @@ use xxhash_rust::xxh3::{xxh3_64, xxh3_64_with_seed};
 /// More than a shard's journal has records, so that those are deleted before they are folded.
 const COMMITS_MAX: usize = 1280;
 /// What the next owner has to read.
-pub const STORED_BYTES_MAX: usize = 8 << 20;
+pub const STORED_BYTES_MAX: usize = 16 << 20;
 /// What the map and the allocator add to a write.
 const WRITE_BYTES: usize = 96;
 /// A fold goes this part below the limits, so that few commits have one.
@@ -148,6 +148,10 @@ impl Recent {
             recent.push(last.id, content.len(), writes);
         }
         Some(recent)
+    }
+
+    pub fn held_bytes(&self) -> usize {
+        self.held_bytes
     }
 
     /// The key's latest write, unless that is in its record.

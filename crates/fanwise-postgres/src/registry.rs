@@ -2,7 +2,6 @@
 
 use std::io::Write;
 use std::sync::Arc;
-use std::sync::atomic::AtomicUsize;
 use std::time::Duration;
 
 use async_trait::async_trait;
@@ -21,6 +20,7 @@ use tokio_postgres::types::Type;
 use crate::clock::DatabaseClock;
 use crate::connector::Connector;
 use crate::encryption::catalog_context;
+use crate::memory::Memory;
 use crate::pool::{Connection, Pool, STATEMENT_TIME};
 use crate::space::Space;
 use crate::store::{PostgresStore, raise_fence};
@@ -48,8 +48,8 @@ pub struct Database {
     pub reads: Pool,
     pub writer: Writer,
     pub space: Arc<Space>,
-    /// The memory for each shard's recent writes. A node sets it when it joins.
-    pub held_bytes_max: AtomicUsize,
+    /// The same for all databases. A node sets its limit when it joins.
+    pub memory: Arc<Memory>,
 }
 
 #[derive(Clone)]
@@ -72,13 +72,14 @@ impl Postgres {
             .iter()
             .map(|url| Connector::for_store(url).map_err(failure))
             .collect::<Result<_>>()?;
+        let memory = Arc::<Memory>::default();
         let database = |connector| {
             let control = Arc::new(Pool::new(connector, 2));
             Arc::new(Database {
                 reads: control.sibling(3),
                 writer: Writer::new(control.sibling(1)),
                 space: <_>::default(),
-                held_bytes_max: AtomicUsize::new(1 << 20),
+                memory: memory.clone(),
                 control,
             })
         };

@@ -5,7 +5,6 @@
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
-use std::sync::atomic::Ordering::Relaxed;
 
 use bytes::Bytes;
 use fanwise_engine::cluster::ShardId;
@@ -16,6 +15,7 @@ use parking_lot::{Mutex, RwLock};
 use tokio_postgres::types::Type;
 
 use crate::Result;
+use crate::memory::Share;
 use crate::pool::block_on;
 use crate::reader::{Reader, fenced_off, take_snapshot};
 use crate::recent::{Bounds, Commit, Recent, record_key};
@@ -32,6 +32,7 @@ pub struct PostgresStore {
     epoch: i64,
     /// `None` once a commit has failed in the database, which may then be ahead.
     recent: RwLock<Option<Recent>>,
+    memory: Share,
     /// Why there can be no further commit.
     stopped: Mutex<Option<String>>,
 }
@@ -68,8 +69,11 @@ impl PostgresStore {
             epoch: Some(epoch),
             snapshot: None,
         };
+        let (recent, memory) = (reader.recent()?, Share::new(reader.database.memory.clone()));
+        memory.set(recent.held_bytes());
         let store = Self {
-            recent: RwLock::new(Some(reader.recent()?)),
+            recent: RwLock::new(Some(recent)),
+            memory,
             reader,
             epoch,
             stopped: <_>::default(),
@@ -104,7 +108,10 @@ impl PostgresStore {
         let outcome =
             has_passed.and_then(|it| it.then_some(()).ok_or_else(|| fenced_off(commit.shard)));
         match (&outcome, &mut *self.recent.write()) {
-            (Ok(()), Some(recent)) => recent.apply(commit),
+            (Ok(()), Some(recent)) => {
+                recent.apply(commit);
+                self.memory.set(recent.held_bytes());
+            }
             (_, recent) => *recent = None,
         }
         *self.stopped.lock() = outcome.as_ref().err().map(ToString::to_string);
@@ -126,7 +133,7 @@ impl Store for PostgresStore {
             let database = &self.reader.database;
             let bounds = Bounds {
                 stored: database.space.recent_bytes_max(),
-                held: database.held_bytes_max.load(Relaxed),
+                held: self.memory.limit(),
             };
             let fenced = self.begin(&batch, |recent| recent.plan(&batch, bounds))?;
             let commit = fenced.commit.clone();
