@@ -24,7 +24,7 @@ use crate::cluster::{NodeParts, PeerService};
 use crate::lifecycle::Phase;
 use crate::membership::Membership;
 use crate::router::{Node, Router};
-use crate::shard::Shard;
+use crate::shard::{CommitGroup, Shard, WriterThread};
 use crate::{Committer, Identity, Limits, Parts, Result, StartError, SystemClock};
 
 /// A handle to a single server, or to one node of a cluster. Clones share it.
@@ -57,7 +57,7 @@ impl Engine {
             secret,
             reads_inline: false,
         })?;
-        committer.spawn("commit".into())?;
+        CommitGroup::start(1, Some(WriterThread::start()?)).add(committer);
         tokio::spawn(engine.clone().maintain());
         Ok(engine)
     }
@@ -70,7 +70,7 @@ impl Engine {
 
     /// Recovers the state and starts nothing: the caller runs the committer and [`Engine::maintain`].
     pub fn open(parts: Parts) -> Result<(Self, Committer), StartError> {
-        let (shard, committer) = Shard::open(parts, None)?;
+        let (shard, committer) = Shard::open(parts)?;
         crate::replay::upgrade(&shard)?;
         Ok((Self::new(Router::Single(shard)), committer))
     }

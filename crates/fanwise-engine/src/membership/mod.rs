@@ -36,7 +36,7 @@ pub use self::traits::{
 };
 use crate::clock::SteadyTime;
 use crate::lifecycle::{Lifecycle, Phase};
-use crate::shard::{CommitGroup, Shard};
+use crate::shard::{BlockCache, CommitGroup, Shard};
 use crate::signals::CatalogSignals;
 use crate::{Clock, Identity, Limits, Result, StartError};
 
@@ -93,6 +93,7 @@ struct Shared {
     state: RwLock<State>,
     time: Mutex<SteadyTime>,
     identity: Identity,
+    cache: BlockCache,
     /// One for each database.
     commit_groups: [OnceLock<CommitGroup>; ShardId::COUNT],
     catalog_signals: CatalogSignals,
@@ -143,6 +144,7 @@ impl Membership {
             identity: Identity {
                 secret: parts.secret,
             },
+            cache: BlockCache::new(parts.limits.cache_bytes),
             commit_groups: <_>::default(),
             catalog_signals: <_>::default(),
             broadcast_version: <_>::default(),

@@ -111,18 +111,19 @@ impl Membership {
         store: Arc<dyn Store>,
     ) -> Result<(Shard, Committer), StartError> {
         let node = &self.0.parts;
-        let mut parts = Parts {
+        let parts = Parts {
             store,
             clock: node.clock.clone(),
             limits: node.limits.clone(),
             secret: node.secret,
             reads_inline: node.scheduler.is_some(),
         };
-        parts.limits.cache_bytes /= ShardId::COUNT as u64;
-        if parts.reads_inline {
-            return Shard::open(parts, Some(id));
+        let (is_inline, cache) = (parts.reads_inline, self.0.cache.share());
+        let open = move || Shard::open_as(Some(id), parts, cache);
+        if is_inline {
+            return open();
         }
-        let opened = tokio::task::spawn_blocking(move || Shard::open(parts, Some(id)));
+        let opened = tokio::task::spawn_blocking(open);
         opened.await.map_err(std::io::Error::from)?
     }
 
@@ -140,8 +141,10 @@ impl Membership {
         match &self.0.parts.scheduler {
             Some(scheduler) => scheduler.spawn_committer(committer),
             None => {
-                let group = &self.0.commit_groups[self.0.parts.registry.database_of(id)];
-                group.get_or_init(CommitGroup::start).add(committer);
+                let database_of = |shard| self.0.parts.registry.database_of(shard);
+                let sharing = ShardId::all().filter(|it| database_of(*it) == database_of(id));
+                let start = || CommitGroup::start(sharing.count(), None);
+                (self.0.commit_groups[database_of(id)].get_or_init(start)).add(committer);
             }
         }
         let mut state = self.0.state.write();

@@ -1,5 +1,9 @@
 //! Reading stored messages, through a cache of blocks.
 
+use std::sync::Arc;
+use std::sync::atomic::AtomicU64;
+use std::sync::atomic::Ordering::Relaxed;
+
 use bytes::Bytes;
 use fanwise_broker::layout::locate;
 use fanwise_broker::records::{Record, Records};
@@ -13,28 +17,53 @@ use crate::Result;
 #[derive(Clone)]
 struct BySize;
 
-impl Weighter<u64, Bytes> for BySize {
-    fn weight(&self, _: &u64, block: &Bytes) -> u64 {
+/// Which opening of which shard a block is from, and its number.
+///
+/// A number alone would not do: an owner whose last commit failed has cached blocks whose numbers its successor uses again.
+type Key = (u64, u64);
+
+impl Weighter<Key, Bytes> for BySize {
+    fn weight(&self, _: &Key, block: &Bytes) -> u64 {
         block.len() as u64 + 128
     }
 }
 
-pub(crate) struct BlockCache(Cache<u64, Bytes, BySize>);
+/// One shard's view of a cache that all shards of a process share, so that a busy one can use what the others leave.
+pub(crate) struct BlockCache {
+    shared: Arc<(Cache<Key, Bytes, BySize>, AtomicU64)>,
+    user: u64,
+}
 
 impl BlockCache {
     pub fn new(bytes: u64) -> Self {
-        Self(Cache::with_weighter((bytes / 8192) as usize, bytes, BySize))
+        let blocks = Cache::with_weighter((bytes / 8192) as usize, bytes, BySize);
+        Self {
+            shared: Arc::new((blocks, AtomicU64::new(1))),
+            user: 0,
+        }
+    }
+
+    /// An empty view of the same memory.
+    pub fn share(&self) -> Self {
+        Self {
+            shared: self.shared.clone(),
+            user: self.shared.1.fetch_add(1, Relaxed),
+        }
     }
 
     pub fn contains(&self, block: u64) -> bool {
-        self.0.contains_key(&block)
+        self.shared.0.contains_key(&(self.user, block))
     }
 
-    pub fn follow(&self, changes: Vec<(u64, Option<Bytes>)>) {
+    fn get(&self, block: u64) -> Option<Bytes> {
+        self.shared.0.get(&(self.user, block))
+    }
+
+    pub fn follow(&self, changes: impl IntoIterator<Item = (u64, Option<Bytes>)>) {
         for (number, block) in changes {
             match block {
-                Some(block) => self.0.insert(number, block),
-                None => drop(self.0.remove(&number)),
+                Some(block) => self.shared.0.insert((self.user, number), block),
+                None => drop(self.shared.0.remove(&(self.user, number))),
             }
         }
     }
@@ -115,7 +144,7 @@ impl Shard {
         numbers.dedup();
         let mut blocks = Vec::with_capacity(numbers.len());
         numbers.retain(|&number| {
-            let cached = self.0.cache.0.get(&number);
+            let cached = self.0.cache.get(number);
             cached.map(|block| blocks.push((number, block))).is_none()
         });
         if !numbers.is_empty() {
@@ -127,9 +156,7 @@ impl Shard {
 
     async fn fetch(&self, numbers: Vec<u64>) -> Result<Vec<(u64, Bytes)>> {
         let blocks = self.read_blocks(numbers).await?;
-        blocks
-            .iter()
-            .for_each(|(number, block)| self.0.cache.0.insert(*number, block.clone()));
+        (self.0.cache).follow(blocks.iter().map(|(at, it)| (*at, Some(it.clone()))));
         Ok(blocks)
     }
 }

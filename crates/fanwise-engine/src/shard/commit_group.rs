@@ -1,34 +1,34 @@
-//! Commits the shards of one node that lie in one database: seals them together, so that they share a transaction.
+//! Runs the committers of the shards that share a store: a single server's one, or a node's in one database.
 //!
-//! A transaction costs the node and the database much the same whatever it holds. So while transactions queue for
-//! either, the group waits a little for more requests before it seals. Otherwise waiting would only add latency.
+//! It seals them together, so that they share a transaction. One commit is stored while the next fills and the last one's
+//! answers leave.
 
 use std::time::Duration;
 
 use futures_util::future::{join_all, select_all};
 use tokio::sync::mpsc;
 use tokio::task::yield_now;
-use tokio::time::{Instant, timeout_at};
+use tokio::time::{Instant, timeout};
 
 use super::Committer;
+use super::committer::{Answers, WriterThread};
+use super::pace::{Next, Pace, Round};
 
-/// A round with this many requests is not worth delaying.
-const FULL: usize = 32;
-/// A round waits for this many times as long as the last one queued, and never longer than [`WAIT_MAX`].
-const WAIT_FACTOR: u32 = 4;
-const WAIT_MAX: Duration = Duration::from_millis(5);
-/// A timer cannot wait for less.
-const WAIT_MIN: Duration = Duration::from_millis(1);
-/// The node is under load once this many more commits have ended with requests waiting than without.
-const UNDER_LOAD: u32 = 4;
+/// A round waits for at most this many turns of the runtime, and for none after one that brings no request.
+const TURNS_MAX: usize = 2;
 
 /// Its task ends when it has been dropped and its shards have stopped.
 pub(crate) struct CommitGroup(mpsc::UnboundedSender<Committer>);
 
 impl CommitGroup {
-    pub fn start() -> Self {
+    /// `shard_count` shards have the same store, on this node or another. A store that blocks needs a `thread`.
+    pub fn start(shard_count: usize, thread: Option<WriterThread>) -> Self {
         let (sender, joining) = mpsc::unbounded_channel();
-        tokio::spawn(run(joining));
+        let shards = Shards {
+            committers: Vec::new(),
+            joining,
+        };
+        tokio::spawn(run(shards, shard_count, thread));
         Self(sender)
     }
 
@@ -38,137 +38,104 @@ impl CommitGroup {
     }
 }
 
-/// Decides how many requests the next round waits for.
-#[derive(Default)]
-pub(super) struct Load {
-    score: u32,
-}
-
-impl Load {
-    /// `answered` requests were in the last round, and `arrived` came meanwhile. Each may be a client that calls again.
-    pub fn expected(&mut self, answered: usize, arrived: usize) -> usize {
-        self.score = match arrived {
-            0 => self.score.saturating_sub(1),
-            _ => (self.score + 1).min(2 * UNDER_LOAD),
-        };
-        match self.score >= UNDER_LOAD {
-            true => answered + arrived,
-            false => 0,
-        }
-    }
-}
-
-/// Tells from the time that rounds take whether they queue.
-struct Congestion {
-    /// It creeps up, so as to follow a database that has moved further away.
-    quickest: Duration,
-}
-
-impl Congestion {
-    /// How long the next round may wait, after one that took this long.
-    fn wait_after(&mut self, took: Duration) -> Option<Duration> {
-        self.quickest = took.min(self.quickest.saturating_add(self.quickest / 4096));
-        let queued = took.saturating_sub(3 * self.quickest);
-        Some((WAIT_FACTOR * queued).min(WAIT_MAX)).filter(|it| *it >= WAIT_MIN)
-    }
-}
-
-async fn run(mut joining: mpsc::UnboundedReceiver<Committer>) {
-    let (mut committers, mut load) = (Vec::new(), Load::default());
-    let mut congestion = Congestion {
-        quickest: Duration::MAX,
-    };
-    let (mut expected, mut wait_until) = (0, None);
-    while has_work(&mut committers, &mut joining).await {
-        // Lets in the requests that have been read already.
-        yield_now().await;
-        if let Some(wait_until) = wait_until.take() {
-            let _ = timeout_at(wait_until, gather(&committers, expected)).await;
-        }
-        let started = Instant::now();
-        let answered = committers.iter().map(Committer::waiting).sum();
-        let due = committers
-            .iter_mut()
-            .filter(|it| it.time_to_sleep().is_none());
-        let rounds = due.filter(|it| !it.is_done()).map(Committer::round);
-        let has_written = join_all(rounds).await;
-        let arrived = committers.iter().map(Committer::waiting).sum();
-        expected = load.expected(answered, arrived).min(FULL);
-        // A round that only ran timers says nothing of the database.
-        if has_written.contains(&true) {
-            let wait = congestion.wait_after(started.elapsed());
-            wait_until = wait.map(|it| Instant::now() + it);
-        }
-    }
-}
-
-/// Waits until a shard has work. False once there can be none any more.
-async fn has_work(
-    committers: &mut Vec<Committer>,
-    joining: &mut mpsc::UnboundedReceiver<Committer>,
-) -> bool {
+async fn run(mut shards: Shards, shard_count: usize, thread: Option<WriterThread>) {
+    let (mut pace, mut unsent) = (Pace::default(), Vec::<Answers>::new());
     loop {
-        committers.extend(std::iter::from_fn(|| joining.try_recv().ok()));
-        committers.retain(|it| !it.is_done());
-        if committers.is_empty() {
-            committers.extend(joining.recv().await);
-            return !committers.is_empty();
+        let (started, answered) = (Instant::now(), shards.waiting());
+        let rounds = shards.due().map(|it| it.round(thread.as_ref()));
+        // In this order, so that the store works while the answers are written.
+        let send_earlier = async { unsent.drain(..).for_each(Answers::send) };
+        let (answers, ()) = tokio::join!(biased; join_all(rounds), send_earlier);
+        let next = pace.after(Round {
+            answered,
+            arrived: shards.waiting(),
+            bytes: answers.iter().map(|it| it.bytes).sum(),
+            took: started.elapsed(),
+            other_writers: (shard_count / shards.committers.len().max(1)).saturating_sub(1) as u32,
+        });
+        if next == Next::BeforeAnswers && !answers.iter().any(|it| it.is_last) {
+            unsent = answers;
+            shards.let_requests_in().await;
+            continue;
         }
-        let Some(pause) = committers
-            .iter()
-            .map(Committer::time_to_sleep)
-            .min()
-            .flatten()
-        else {
-            return true;
-        };
-        let joined = tokio::select! {
-            biased;
-            _ = timeout_at(Instant::now() + pause, woken(committers)) => None,
-            Some(committer) = joining.recv() => Some(committer),
-        };
-        committers.extend(joined);
+        answers.into_iter().for_each(Answers::send);
+        if let Next::Gathered { requests, time } = next {
+            let _ = timeout(time, shards.gather(requests)).await;
+        }
+        if !shards.has_work().await {
+            return;
+        }
+        if next != Next::AtOnce {
+            shards.let_requests_in().await;
+        }
     }
 }
 
-/// Waits until this many requests wait for the open commits.
-pub(super) async fn gather(committers: &[Committer], expected: usize) {
-    while committers.iter().map(Committer::await_more).sum::<usize>() < expected {
-        woken(committers).await;
+struct Shards {
+    committers: Vec<Committer>,
+    joining: mpsc::UnboundedReceiver<Committer>,
+}
+
+impl Shards {
+    /// How many requests wait for the open commits.
+    fn waiting(&self) -> usize {
+        self.committers.iter().map(Committer::waiting).sum()
+    }
+
+    /// The shards that have work now.
+    fn due(&mut self) -> impl Iterator<Item = &mut Committer> {
+        self.refresh();
+        (self.committers.iter_mut()).filter(|it| it.time_to_sleep().is_none())
+    }
+
+    fn refresh(&mut self) {
+        let joined = std::iter::from_fn(|| self.joining.try_recv().ok());
+        self.committers.extend(joined);
+        self.committers.retain(|it| !it.is_done());
+    }
+
+    /// Waits until a shard has work. False once there can be none any more.
+    async fn has_work(&mut self) -> bool {
+        loop {
+            self.refresh();
+            if self.committers.is_empty() {
+                self.committers.extend(self.joining.recv().await);
+                return !self.committers.is_empty();
+            }
+            let pauses = self.committers.iter().map(Committer::time_to_sleep);
+            let Some(pause): Option<Duration> = pauses.min().flatten() else {
+                return true;
+            };
+            let joined = tokio::select! {
+                biased;
+                _ = timeout(pause, woken(&self.committers)) => None,
+                Some(committer) = self.joining.recv() => Some(committer),
+            };
+            self.committers.extend(joined);
+        }
+    }
+
+    /// Waits until this many requests wait for the open commits.
+    async fn gather(&self, requests: usize) {
+        let all = &self.committers;
+        while !all.is_empty() && all.iter().map(Committer::await_more).sum::<usize>() < requests {
+            woken(all).await;
+        }
+    }
+
+    /// Lets the requests that have already arrived join the commit.
+    async fn let_requests_in(&self) {
+        let mut waiting = None;
+        for _ in 0..TURNS_MAX {
+            let now_waiting = Some(self.waiting());
+            if std::mem::replace(&mut waiting, now_waiting) == now_waiting {
+                break;
+            }
+            yield_now().await;
+        }
     }
 }
 
 async fn woken(committers: &[Committer]) {
     select_all(committers.iter().map(|it| Box::pin(it.woken()))).await;
-}
-
-#[cfg(test)]
-mod tests {
-    use super::*;
-
-    #[test]
-    fn a_round_waits_only_after_one_that_queued() {
-        let waits = |micros: [u64; 4]| {
-            let mut congestion = Congestion {
-                quickest: Duration::MAX,
-            };
-            let waits = micros.map(|it| congestion.wait_after(Duration::from_micros(it)));
-            waits.map(|it| it.map_or(0, |it| it.as_millis()))
-        };
-        assert_eq!(waits([2000, 3000, 5000, 2500]), [0; 4]);
-        assert_eq!(waits([300, 1000, 1500, 9000]), [0, 0, 2, 5]);
-    }
-
-    #[test]
-    fn only_a_node_whose_commits_keep_finding_requests_waiting_gathers() {
-        let mut load = Load::default();
-        // One client, whose batch reaches its shards in two rounds.
-        for _ in 0..100 {
-            assert_eq!((load.expected(1, 9), load.expected(9, 0)), (0, 0));
-        }
-        let busy = [(1, 1), (1, 2), (2, 1), (1, 2), (3, 2), (9, 9)];
-        let expected = busy.map(|(answered, arrived)| load.expected(answered, arrived));
-        assert_eq!(expected, [0, 0, 0, 3, 5, 18]);
-        assert_eq!([1; 3].map(|it| load.expected(it, 0)), [1, 1, 0]);
-    }
 }

@@ -1,6 +1,5 @@
 //! Group commit: while one commit syncs the next fills, with no fixed delay.
 
-use std::slice;
 use std::sync::{Arc, mpsc};
 use std::time::{Duration, Instant};
 
@@ -11,7 +10,6 @@ use serde::{Deserialize, Serialize};
 use tokio::sync::{oneshot, watch};
 use tokio::time::timeout;
 
-use super::commit_group::{Load, gather};
 use super::{Core, Reply, Shard};
 use crate::lifecycle::Phase;
 
@@ -56,7 +54,7 @@ impl CommitStats {
     }
 }
 
-/// The one writer of the store. A server runs it as a task; a simulation steps it by hand.
+/// The one writer of the store. A server runs it in a [`super::CommitGroup`]; a simulation steps it by hand.
 ///
 /// It works in rounds. Each is one [`Committer::seal`] and then one [`Committer::store`].
 pub struct Committer(pub(super) Shard);
@@ -72,59 +70,51 @@ pub struct Sealed {
 /// No sleep is longer, since a timer stands still while the machine sleeps.
 const SLEEP_MAX: Millis = 10_000;
 
-/// A commit waits for at most this many turns of the runtime, and for none after one that brings no request.
-const GATHER_TURNS: usize = 2;
+/// The replies to a stored commit, which may now be sent.
+#[must_use]
+pub(super) struct Answers {
+    shard: Shard,
+    replies: Vec<Reply>,
+    log_changes: Vec<watch::Sender<()>>,
+    /// What was written.
+    pub bytes: usize,
+    pub is_last: bool,
+}
 
-/// With fewer busy clients, as on one hot group, those turns cost more in latency than they save in syncs.
-const GATHER_CLIENTS: usize = 8;
-
-impl Committer {
-    /// Commits until the engine stops or fails: in a task, with a thread that only writes.
-    ///
-    /// So the broker's memory stays with the cores that serve requests, and a commit wakes another thread once, however
-    /// many requests it answers.
-    pub(crate) fn spawn(mut self, name: String) -> std::io::Result<()> {
-        let (writer, writes) = mpsc::channel::<Box<dyn FnOnce() + Send>>();
-        let run = move || writes.into_iter().for_each(|write| write());
-        std::thread::Builder::new().name(name).spawn(run)?;
-        tokio::spawn(async move {
-            let (mut load, mut expected) = (Load::default(), 0);
-            while self.has_work().await {
-                if expected >= GATHER_CLIENTS {
-                    self.let_requests_in().await;
-                }
-                let answered = self.waiting();
-                let mut sealed = self.seal();
-                let mut written = None;
-                if let Some(batch) = self.take_batch(&mut sealed) {
-                    let (store, (done, outcome)) = (self.0.store().clone(), oneshot::channel());
-                    let _ = writer.send(Box::new(move || drop(done.send(write(store, batch)))));
-                    let Ok(outcome) = outcome.await else { return };
-                    written = Some(outcome);
-                }
-                let pause = written.as_ref().and_then(pause_after);
-                self.answer(sealed, written);
-                expected = load.expected(answered, self.waiting());
-                if let Some(pause) = pause {
-                    let _ = timeout(pause, gather(slice::from_ref(&self), expected)).await;
-                }
-            }
-        });
-        Ok(())
-    }
-
-    /// Lets the requests that have already arrived join the commit, since a sync costs as much CPU as several of them.
-    async fn let_requests_in(&self) {
-        let mut waiting = None;
-        for _ in 0..GATHER_TURNS {
-            let now_waiting = Some(self.waiting());
-            if std::mem::replace(&mut waiting, now_waiting) == now_waiting {
-                break;
-            }
-            tokio::task::yield_now().await;
+impl Answers {
+    pub fn send(self) {
+        self.replies.into_iter().for_each(Reply::send);
+        drop(self.log_changes);
+        let _ = self.shard.0.committed.send(());
+        if self.is_last {
+            self.shard.finish(Ok(()));
         }
     }
+}
 
+/// Writes to a store that blocks.
+///
+/// It does nothing else, so the broker's memory stays with the cores that serve requests, and a commit wakes another thread
+/// once, however many requests it answers.
+pub(crate) struct WriterThread(mpsc::Sender<Box<dyn FnOnce() + Send>>);
+
+impl WriterThread {
+    pub fn start() -> std::io::Result<Self> {
+        let (sender, writes) = mpsc::channel::<Box<dyn FnOnce() + Send>>();
+        let run = move || writes.into_iter().for_each(|write| write());
+        let thread = std::thread::Builder::new().name("commit".into());
+        thread.spawn(run).map(|_| Self(sender))
+    }
+
+    async fn write(&self, store: Arc<dyn Store>, batch: Batch) -> Result<(), StoreError> {
+        let (done, outcome) = oneshot::channel();
+        let _ = (self.0).send(Box::new(move || drop(done.send(store.commit(batch)))));
+        let ended = |_| StoreError::Backend("the thread that writes has ended".into());
+        outcome.await.map_err(ended)?
+    }
+}
+
+impl Committer {
     /// Waits until a round has work. False once the engine has stopped.
     pub async fn has_work(&self) -> bool {
         let shared = &self.0.0;
@@ -190,56 +180,40 @@ impl Committer {
 
     /// The second half: stores the commit, then answers those who waited for it.
     pub fn store(&mut self, mut sealed: Sealed) {
-        let written = self
-            .take_batch(&mut sealed)
-            .map(|it| write(self.0.store().clone(), it));
-        self.answer(sealed, written);
+        let started = Instant::now();
+        let stored = (self.take_batch(&mut sealed)).map(|it| self.0.store().commit(it));
+        self.answers(sealed, stored, started).send();
     }
 
-    /// What there is to write, with its size.
-    fn take_batch(&self, sealed: &mut Sealed) -> Option<(Batch, usize)> {
-        let commit = sealed.commit.take()?;
-        self.0.0.cache.follow(commit.blocks);
-        Some((batch(commit.writes), commit.size))
+    /// What there is to write.
+    fn take_batch(&self, sealed: &mut Sealed) -> Option<Batch> {
+        let commit = sealed.commit.as_mut()?;
+        self.0.0.cache.follow(std::mem::take(&mut commit.blocks));
+        Some(batch(std::mem::take(&mut commit.writes)))
     }
 
-    fn answer(&self, sealed: Sealed, written: Option<Written>) {
-        let shared = &self.0.0;
-        let took = match written.transpose() {
-            Ok(took) => took,
-            // Memory is now ahead of the store, so nothing more may be acknowledged.
-            Err(error) => return self.0.finish(Err(error.to_string())),
-        };
-        let replies = {
-            let mut core = shared.core.lock();
-            took.inspect(|(size, took)| core.commits.record(*size, took.as_secs_f64()));
-            core.syncing.take()
-        };
-        replies.into_iter().flatten().for_each(Reply::send);
-        drop(sealed.log_changes);
-        let _ = shared.committed.send(());
-        if sealed.is_last {
-            self.0.finish(Ok(()));
+    fn answers(
+        &self,
+        sealed: Sealed,
+        stored: Option<Result<(), StoreError>>,
+        started: Instant,
+    ) -> Answers {
+        if let Some(Err(error)) = &stored {
+            // Memory is now ahead of the store, so nothing more may be acknowledged. This drops the replies.
+            self.0.finish(Err(error.to_string()));
+        }
+        let (mut core, bytes) = (self.0.0.core.lock(), sealed.commit.map_or(0, |it| it.size));
+        if let Some(Ok(())) = stored {
+            core.commits.record(bytes, started.elapsed().as_secs_f64());
+        }
+        Answers {
+            shard: self.0.clone(),
+            replies: core.syncing.take().unwrap_or_default(),
+            log_changes: sealed.log_changes,
+            bytes,
+            is_last: sealed.is_last,
         }
     }
-}
-
-/// A commit's size, and how long it took.
-type Written = Result<(usize, Duration), StoreError>;
-
-/// How long a busy server then waits for the clients that it has just answered.
-///
-/// On a slow disk, two sets of clients would otherwise take turns for ever, and each wait for two syncs. A commit that
-/// was slow for its size is no reason, since the disk would stand idle.
-fn pause_after(written: &Written) -> Option<Duration> {
-    let (size, took) = written.as_ref().ok()?;
-    let is_slow_sync = *took > Duration::from_micros(1500) && *size < 256 << 10;
-    is_slow_sync.then(|| (*took / 2).min(Duration::from_millis(5)))
-}
-
-fn write(store: Arc<dyn Store>, (batch, size): (Batch, usize)) -> Written {
-    let started = Instant::now();
-    store.commit(batch).map(|()| (size, started.elapsed()))
 }
 
 impl Drop for Committer {
@@ -287,16 +261,14 @@ impl Committer {
         self.0.0.wake_committer.notified().await;
     }
 
-    /// Both halves of a round, on a store that waits without blocking. Says whether it wrote.
-    pub(super) async fn round(&mut self) -> bool {
-        let (mut sealed, mut written) = (self.seal(), None);
-        if let Some((batch, size)) = self.take_batch(&mut sealed) {
-            let started = Instant::now();
-            let stored = self.0.0.store.commit_async(batch).await;
-            written = Some(stored.map(|()| (size, started.elapsed())));
-        }
-        let has_written = written.is_some();
-        self.answer(sealed, written);
-        has_written
+    /// Both halves of a round, but for sending the answers. Without a `thread`, the store must wait without blocking.
+    pub(super) async fn round(&mut self, thread: Option<&WriterThread>) -> Answers {
+        let (mut sealed, started, store) = (self.seal(), Instant::now(), self.0.store());
+        let stored = match (self.take_batch(&mut sealed), thread) {
+            (None, _) => None,
+            (Some(batch), None) => Some(store.commit_async(batch).await),
+            (Some(batch), Some(thread)) => Some(thread.write(store.clone(), batch).await),
+        };
+        self.answers(sealed, stored, started)
     }
 }

@@ -77,7 +77,7 @@ fn deliver_outbox(store: Arc<dyn Store>, secret: Secret) -> Result<(), StartErro
         secret,
         reads_inline: true,
     };
-    let (shard, mut committer) = Shard::open(parts, None)?;
+    let (shard, mut committer) = Shard::open(parts)?;
     let committing = async {
         while committer.has_work().await {
             let sealed = committer.seal();

@@ -18,6 +18,7 @@ pub(crate) mod leasing;
 mod logs;
 mod merge;
 mod open;
+mod pace;
 mod polls;
 mod publish;
 mod read_ahead;
@@ -40,8 +41,9 @@ use futures_util::future::BoxFuture;
 use parking_lot::{Mutex, MutexGuard, RwLock};
 use tokio::sync::{Notify, oneshot, watch};
 
-use self::bodies::BlockCache;
+pub(crate) use self::bodies::BlockCache;
 pub(crate) use self::commit_group::CommitGroup;
+pub(crate) use self::committer::WriterThread;
 pub use self::committer::{CommitStats, Committer, Sealed};
 pub(crate) use self::consume::PEEK_BYTES;
 pub use self::delivery::{Delivery, Encoded, Published};

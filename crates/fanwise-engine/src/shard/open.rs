@@ -41,8 +41,18 @@ pub struct Parts {
 }
 
 impl Shard {
-    /// Recovers the state and starts nothing. Only a cluster's shards have an `id`.
-    pub fn open(parts: Parts, id: Option<ShardId>) -> Result<(Self, Committer), StartError> {
+    /// Recovers a single server's state and starts nothing.
+    pub fn open(parts: Parts) -> Result<(Self, Committer), StartError> {
+        let cache = BlockCache::new(parts.limits.cache_bytes);
+        Self::open_as(None, parts, cache)
+    }
+
+    /// Only a cluster's shards have an `id`.
+    pub fn open_as(
+        id: Option<ShardId>,
+        parts: Parts,
+        cache: BlockCache,
+    ) -> Result<(Self, Committer), StartError> {
         let Parts {
             store,
             clock,
@@ -82,7 +92,7 @@ impl Shard {
             wake_committer: <_>::default(),
             store,
             clock,
-            cache: BlockCache::new(limits.cache_bytes),
+            cache,
             read_ahead: <_>::default(),
             identity: Identity { secret },
             opened,
