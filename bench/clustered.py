@@ -22,7 +22,7 @@ from botocore.exceptions import BotoCoreError, ClientError
 from cluster import Cluster, ReplicatedPostgres
 from harness import BINARY, Endpoint, Server
 from job_user import eventually
-from rig import GENERATOR, RATE, Report, Scale, cpu_seconds, medians, rounded, table
+from rig import GENERATOR, RATE, Report, Scale, cpu_seconds, load, medians, rounded, table
 
 SETTINGS = ["max_wal_size = '8GB'", "wal_buffers = '64MB'", "shared_buffers = '1GB'"]
 SPREAD_QUEUE = {"FifoQueue": "true", "VisibilityTimeout": "120", "DeduplicationScope": "messageGroup"}
@@ -44,18 +44,23 @@ COLUMNS: dict[str, tuple[str, Callable[[float], str]]] = {
 
 @dataclass(frozen=True)
 class Shape:
-    """Without nodes, it is a single server. Topics have default settings, unless the one topic is spread."""
+    """Without nodes, it is a single server. Topics have default settings, unless the one topic is spread.
+
+    A database that is far is a round trip of 1 ms away.
+    """
 
     nodes: int
     topics: int = 1
     is_spread: bool = False
     is_failover: bool = False
+    is_far: bool = False
 
 
 SHAPES = {
     "A single server, without PostgreSQL": Shape(0),
     "1 node, 1 topic": Shape(1),
     "1 node, 32 topics": Shape(1, topics=32),
+    "1 node, 1 topic, database 1 ms away": Shape(1, is_far=True),
     "4 nodes, 32 topics": Shape(4, topics=32),
     "1 node, 1 spread topic": Shape(1, is_spread=True),
     "4 nodes, 1 spread topic": Shape(4, is_spread=True),
@@ -91,14 +96,14 @@ def running(*command: object) -> Iterator[subprocess.Popen[str]]:
 def loading(shape: Shape, port: int, nodes: list[Server], seconds: int) -> Iterator[subprocess.Popen[str]]:
     """Gives the generator once messages flow. They do so for at least `seconds` more."""
     options = ["--name", "load", "--topics", shape.topics, "--seconds", seconds + 2 * MARGIN]
-    with running(GENERATOR, "load", "sns", "--target", f"127.0.0.1:{port}", *options) as load:
-        eventually(lambda: load.poll() is not None or any(map(deleted_on, nodes)), 300, pause=0.1)
+    with running(GENERATOR, "load", "sns", "--target", f"127.0.0.1:{port}", *options) as generator:
+        eventually(lambda: generator.poll() is not None or any(map(deleted_on, nodes)), 300, pause=0.1)
         time.sleep(MARGIN)
-        yield load
+        yield generator
 
 
-def fail(load: subprocess.Popen[str]) -> SystemExit:
-    return SystemExit(f"The load failed: {load.communicate()[0]}")
+def fail(generator: subprocess.Popen[str]) -> SystemExit:
+    return SystemExit(f"The load failed: {generator.communicate()[0]}")
 
 
 def costs(scale: Scale, shape: Shape, port: int, nodes: list[Server], postgres: ReplicatedPostgres) -> Report:
@@ -114,12 +119,12 @@ def costs(scale: Scale, shape: Shape, port: int, nodes: list[Server], postgres: 
         return totals | {"seconds": time.monotonic()}, deleted
 
     seconds = scale.seconds(4)
-    with loading(shape, port, nodes, seconds) as load:
+    with loading(shape, port, nodes, seconds) as generator:
         before, deleted_before = readings()
         time.sleep(seconds)
         after, deleted_after = readings()
-        if load.wait() != 0:
-            raise fail(load)
+        if generator.wait() != 0:
+            raise fail(generator)
     shares = [end - start for start, end in zip(deleted_before, deleted_after, strict=True)]
     used, delivered = {name: after[name] - before[name] for name in after}, sum(shares)
     if delivered <= 0:
@@ -158,25 +163,36 @@ def failover(scale: Scale, shape: Shape, cluster: Cluster) -> Report:
     cluster.client("sqs").create_queue(QueueName="probe.fifo", Attributes=SPREAD_QUEUE)
     seconds, members = scale.seconds(8), cluster.member_ids()
     spin = f"import time\nend = time.monotonic() + {seconds}\nwhile time.monotonic() < end: pass"
-    with loading(shape, cluster.port, cluster.nodes, seconds + 60) as load, contextlib.ExitStack() as stack:
+    with loading(shape, cluster.port, cluster.nodes, seconds + 60) as generator, contextlib.ExitStack() as stack:
         for busy in [
             stack.enter_context(running(sys.executable, "-c", spin)) for _ in os.sched_getaffinity(0)
         ]:
             busy.wait()
         # A node that is evicted joins again under a new id.
         evictions = len(members - cluster.member_ids())
-        if load.poll() is not None and not evictions:
-            raise fail(load)
+        if generator.poll() is not None and not evictions:
+            raise fail(generator)
         return {"evictions": evictions, "outage": seconds_to_serve(cluster)}
 
 
-def measure(scale: Scale, postgres: ReplicatedPostgres, shape: Shape, binary: Path) -> Report:
+@contextlib.contextmanager
+def new_database(postgres: ReplicatedPostgres, is_far: bool) -> Iterator[str]:
+    """Gives its URL."""
     postgres.execute("DROP DATABASE IF EXISTS bench WITH (FORCE)")
-    with tempfile.TemporaryDirectory() as folder:
+    url = postgres.create("bench")
+    if not is_far:
+        yield url
+        return
+    with running(GENERATOR, "delay", "--to", postgres.port) as proxy:
+        assert proxy.stdout
+        yield url.replace(f":{postgres.port}/", f":{int(proxy.stdout.readline())}/")
+
+
+def measure(scale: Scale, postgres: ReplicatedPostgres, shape: Shape, binary: Path) -> Report:
+    with tempfile.TemporaryDirectory() as folder, new_database(postgres, shape.is_far) as url:
         if not shape.nodes:
             with Server(Path(folder), binary=binary) as server:
                 return costs(scale, shape, server.port, [server], postgres)
-        url = postgres.create("bench")
         with Cluster(Path(folder), lambda _: ["--store", url], shape.nodes, binary=binary) as cluster:
             front = cluster if shape.nodes > 1 else cluster.nodes[0]
             if shape.is_spread:
@@ -186,23 +202,58 @@ def measure(scale: Scale, postgres: ReplicatedPostgres, shape: Shape, binary: Pa
             return costs(scale, shape, front.port, cluster.nodes, postgres)
 
 
+def builds() -> dict[str, Path]:
+    """By what their rows' names end in."""
+    baseline = os.environ.get("FANWISE_BASELINE")
+    return {"": BINARY} | ({" (baseline)": Path(baseline).resolve()} if baseline else {})
+
+
+@contextlib.contextmanager
+def tuned_postgres() -> Iterator[ReplicatedPostgres]:
+    with contextlib.closing(ReplicatedPostgres()) as postgres:
+        for setting in SETTINGS:
+            postgres.execute(f"ALTER SYSTEM SET {setting}")
+        postgres.restart(signal.SIGINT)
+        yield postgres
+
+
+def fill_and_drain(scale: Scale, postgres: ReplicatedPostgres, cache: str, binary: Path) -> Report:
+    """Twice as many connections drain as fill, since a message takes one call to send and two to consume."""
+    with (
+        tempfile.TemporaryDirectory() as folder,
+        new_database(postgres, is_far=True) as url,
+        Cluster(Path(folder), lambda _: ["--store", url, "--cache-memory", cache], 1, binary=binary) as it,
+    ):
+        port = it.nodes[0].port
+        filled = load("sqs", port, "--publishers", 16, "--fill", scale.count(200_000))
+        return filled | {RATE: load("sqs", port, "--consumers", 32, "--drain")[RATE]}
+
+
+def cluster_backlog(scale: Scale) -> str:
+    with tuned_postgres() as postgres:
+        contenders: dict[str, Callable[[], Report]] = {
+            name + suffix: partial(fill_and_drain, scale, postgres, cache, binary)
+            for name, cache in [("Within the cache", "2GiB"), ("Beyond the cache", "4MiB")]
+            for suffix, binary in builds().items()
+        }
+        results = medians(scale, contenders)
+    return table(
+        ["Backlog", "Sent a second", "Received and deleted a second"],
+        ([name, rounded(it["published_per_s"]), rounded(it[RATE])] for name, it in results.items()),
+    )
+
+
 def cluster(scale: Scale) -> str:
-    builds = {"": BINARY}
-    if baseline := os.environ.get("FANWISE_BASELINE"):
-        builds[" (baseline)"] = Path(baseline).resolve()
     shapes = {
         name: it for name, it in SHAPES.items() if re.search(os.environ.get("FANWISE_SHAPES", ""), name)
     }
     if not shapes:
         raise SystemExit(f"FANWISE_SHAPES matches none of: {'; '.join(SHAPES)}")
-    with contextlib.closing(ReplicatedPostgres()) as postgres:
-        for setting in SETTINGS:
-            postgres.execute(f"ALTER SYSTEM SET {setting}")
-        postgres.restart(signal.SIGINT)
+    with tuned_postgres() as postgres:
         contenders: dict[str, Callable[[], Report]] = {
             name + suffix: partial(measure, scale, postgres, shape, binary)
             for name, shape in shapes.items()
-            for suffix, binary in builds.items()
+            for suffix, binary in builds().items()
         }
         results = medians(scale, contenders, worst={"evictions", "outage"})
     return table(

@@ -67,6 +67,7 @@ TABLES: dict[str, Callable[[Scale], str]] = {
     "outputs": outputs.outputs,
     "kafka": kafka.kafka,
     "cluster": clustered.cluster,
+    "cluster-backlog": clustered.cluster_backlog,
 }
 
 

@@ -2,6 +2,7 @@
 
 mod checked;
 mod client;
+mod delay;
 mod disk;
 mod filters;
 mod oci;
@@ -18,6 +19,8 @@ use clap::Parser;
 enum Command {
     /// Fan-out on a running server, with every delivery checked
     Load(checked::Options),
+    /// Forwards a loopback port with a delay, as if its server were on another machine
+    Delay(delay::Options),
     /// The time to route a message through many filters
     Filters,
     /// Fan-out into OCI consumer groups, beside what the disk can sync
@@ -33,6 +36,7 @@ enum Command {
 async fn main() -> anyhow::Result<ExitCode> {
     match Command::parse() {
         Command::Load(options) => return Ok(checked::run(options).await),
+        Command::Delay(options) => delay::run(options)?,
         Command::Filters => filters::run(),
         Command::Oci(options) => oci::run(options).await?,
         Command::Signing(options) => signing::run(options).await?,
