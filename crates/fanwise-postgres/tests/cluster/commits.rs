@@ -76,7 +76,7 @@ fn folds_large_values_and_new_owners_lose_and_revive_nothing() {
     let mut store = database.claim(15).unwrap();
     for round in 1..=400 {
         let mut batch = random_batch(&mut random);
-        for (keys, bytes) in [(..300, ..32 << 10), (..20, ..48 << 10)] {
+        for (keys, bytes) in [(..1000, ..32 << 10), (..20, ..48 << 10)] {
             let (key, length) = (random.u32(keys).to_string(), random.usize(bytes));
             batch.put(Table::Bodies, key.as_bytes(), noise(&mut random, length));
         }
