@@ -129,7 +129,9 @@ impl<'a> NewRun<'a> {
             cursor.next = needed.max(cursor.origin);
             if takes_over {
                 // The old run's last events may have been neither counted nor dead-lettered.
-                cursor.next = cursor.next.min(cursor.seen.offset);
+                let old = self.old.cursors.iter().filter(|it| it.topic == topic);
+                let old = old.max_by_key(|it| it.input == cursor.input);
+                cursor.next = (cursor.next).min(old.map_or(cursor.seen, Cursor::passed).offset);
             }
         }
         Ok(self)

@@ -29,6 +29,11 @@ pub(super) async fn dead_letter_orphans(
     from: Option<Timestamp>,
 ) -> Result<()> {
     let engine = job.engine();
+    // If the cut is still where a start put it, earlier events are passed over as that start asked, and are no orphans.
+    let old_cuts = run.old.outputs.values().map(|it| it.sequence.cut.from);
+    let is_same_cut = old_cuts.min().flatten() == from;
+    let is_at_start = |it: &Cursor| is_same_cut && it.unwritten.is_none();
+    let are_all_at_start = reached.iter().all(is_at_start);
     let eras = Vec::from_iter((run.new.cursors.iter()).map(|it| run.new.era_of(engine, it.topic)));
     for (input, (cursor, era)) in run.new.cursors.iter_mut().zip(eras).enumerate() {
         let same_log = reached
@@ -38,8 +43,8 @@ pub(super) async fn dead_letter_orphans(
         let Some((old_input, reached)) = same_log.max_by_key(|(_, it)| it.input == cursor.input)
         else {
             // A new Kafka input brings its past along, which nobody is owed a row for.
-            cursor.unwritten =
-                Some(cursor.seen).filter(|_| !kafka::is_packed(engine, cursor.topic));
+            let is_owed = !are_all_at_start && !kafka::is_packed(engine, cursor.topic);
+            cursor.unwritten = is_owed.then_some(cursor.seen);
             continue;
         };
         let start = seek(
@@ -56,8 +61,9 @@ pub(super) async fn dead_letter_orphans(
             .max(cursor.origin);
         let sent_to = engine.mark(&job.keys.rejected_to(cursor)).await?;
         let sent_to = Position::from(sent_to.unwrap_or(0));
-        let end = reached.seen.max(sent_to);
-        cursor.unwritten = Some(end);
+        // The old run may not yet have caught up with the one before it.
+        let end = (reached.passed().max(sent_to)).max(reached.unwritten.unwrap_or_default());
+        cursor.unwritten = (!is_at_start(reached)).then_some(end);
         let search = Search {
             old: Stamper::new(engine, &old.definition, old_input),
             new: Stamper::new(engine, &run.revision.definition, input),

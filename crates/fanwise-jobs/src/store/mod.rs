@@ -227,6 +227,13 @@ pub(crate) struct Cursor {
     pub unsplit_before: u64,
 }
 
+impl Cursor {
+    /// Runs have read the events before this, or a start has passed over them.
+    pub fn passed(&self) -> Position {
+        self.seen.max(self.next.into())
+    }
+}
+
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
 pub(crate) struct OutputState {
     pub sequence: Sequence,

@@ -1,6 +1,6 @@
 //! Editing a job loses no input, leaves no window partial and repeats no row.
 
-use fanwise_jobs::{Effect, Source, State};
+use fanwise_jobs::{Effect, Source, Start, State};
 use serde_json::json;
 
 use crate::world::*;
@@ -270,5 +270,35 @@ fn a_correction_that_looks_further_back_than_the_log_resumes_with_the_backlog() 
         assert_eq!(status.state, State::Running);
         assert!(status.notice.unwrap().contains("may lack older events"));
         assert_eq!(world.rows("j").last(), Some(&json!({"second": 0, "n": 2})));
+    }
+}
+
+#[test]
+fn an_edit_dead_letters_no_event_that_a_start_passed_over() {
+    let edits = [
+        "SELECT 1 AS k INTO out FROM a",
+        "SELECT COUNT(*) AS k INTO out FROM a GROUP BY TumblingWindow(second, 20)",
+    ];
+    for (edit, keep) in [(edits[0], "0s"), (edits[0], "1h"), (edits[1], "1h")] {
+        for start in [Start::Now, Start::Time(time(45.0))] {
+            let world = World::new();
+            let keeping = |query| {
+                job("j", query, "").replace("topic = 'a'", &format!("topic = 'a'\nkeep = '{keep}'"))
+            };
+            world.apply(&keeping("SELECT 0 AS k INTO out FROM a"));
+            publish(&world, 1..=30);
+            world.wait(world.jobs.start("j", start)).unwrap();
+            world.until(35.0);
+            world.apply(&keeping(edit));
+            if start != Start::Now {
+                publish(&world, 36..=40);
+            }
+            publish(&world, 50..=50);
+            world.until(61.0);
+            let case = format!("{edit}, {keep}, {start:?}: {:?}", world.status("j"));
+            assert_eq!(world.column("j", "k").last(), Some(&1), "{case}");
+            assert_eq!(letters(&world), [], "{case}");
+            assert_eq!(world.status("j").counts.dropped, 0, "{case}");
+        }
     }
 }
