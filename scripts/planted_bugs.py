@@ -1,7 +1,7 @@
 """Shows that the simulation catches bugs, by planting each of these in a scratch copy of the source.
 
 The copy is built once. In it, `BUG` is true only while the variable PLANTED_BUG names that bug.
-The argument `server` or `cluster` tries only the bugs of that shape.
+The argument `server` or `cluster` tries only the bugs of that shape, and `--check` only that each can still be planted.
 """
 
 import os
@@ -25,8 +25,8 @@ SERVER_BUGS = [
     ("routes outlive a deleted subscription", "engine/src/shard/directory.rs",
      "Change::DeleteSubscription(id) => {",
      "Change::DeleteSubscription(_) if BUG => {} Change::DeleteSubscription(id) => {"),
-    ("a replay goes live without holding publishes", "engine/src/shard/publish.rs",
-     "directory.is_held(*topic)", "!BUG && directory.is_held(*topic)"),
+    ("a replay goes live without holding publishes", "engine/src/shard/directory.rs",
+     "self.closing.values().any(", "!BUG && self.closing.values().any("),
     ("a transaction ignores the marks it expects", "engine/src/shard/publish.rs",
      "broker.mark(name) == *value", "BUG || broker.mark(name) == *value"),
     ("a start forgets the stored clock", "broker/src/recovery.rs",
@@ -34,10 +34,10 @@ SERVER_BUGS = [
      "if !BUG { self.clock = broker.note_stop(stopped, gap); }"),
     ("a long stop counts toward retention", "broker/src/timeline.rs",
      "if gap > SHORT_STOP {", "if !BUG && gap > SHORT_STOP {"),
-    ("a start forgets deduplication ids", "broker/src/dedup.rs",
+    ("a start forgets deduplication ids", "broker/src/dedup/mod.rs",
      "while !input.is_empty() &&", "while !BUG && !input.is_empty() &&"),
     ("a start forgets leases", "broker/src/backlog/stored.rs",
-     "Op::Progress(progress) => drop(", "Op::Progress(_) if BUG => {} Op::Progress(progress) => drop("),
+     "(Op::Progress(progress), true) =>", "(Op::Progress(progress), true) if !BUG =>"),
     ("the journal is trimmed before its pages are written", "broker/src/journal.rs",
      "write_page(page, commit);", "if !BUG { write_page(page, commit); }"),
     ("a purge is not stored", "broker/src/resources.rs",
@@ -51,7 +51,7 @@ SERVER_BUGS = [
     ("a job checkpoints before its rows are written", "jobs/src/run/worker.rs",
      "confirmed.borrow().progress.rows >= rows", "BUG || confirmed.borrow().progress.rows >= rows"),
     ("a job resumes without its open windows", "jobs/src/run/mod.rs",
-     "load_state(engine, &position).await?", "load_state(engine, &position).await?.filter(|_| !BUG)"),
+     "stored.read(engine, &position).await?", "stored.read(engine, &position).await?.filter(|_| !BUG)"),
 ]  # fmt: skip
 
 CLUSTER_BUGS = [
@@ -64,7 +64,7 @@ CLUSTER_BUGS = [
      "TakeTransfers(transfers)).await?",
      "TakeTransfers(transfers)).await.or_else(|it| if BUG { Ok(()) } else { Err(it) })?"),
     ("a publish is answered before its transfers", "engine/src/shard/publish.rs",
-     "|it| it.may_transfer", "|it| !BUG && it.may_transfer"),
+     "if fanout.may_transfer {", "if !BUG && fanout.may_transfer {"),
     ("a call whose answer was lost is reported as refused", "engine/src/router/calls.rs",
      "Err(CallError::Lost) if !is_repeatable => break,",
      "Err(CallError::Lost) if BUG => return Err(Error::Conflict),"
@@ -74,10 +74,12 @@ CLUSTER_BUGS = [
     ("a shard is opened with the catalog that it was closed with", "engine/src/membership/shards.rs",
      "own.changes_to(&replica.catalog)",
      "if BUG && own.topics.iter().count() > 0 { Vec::new() } else { own.changes_to(&replica.catalog) }"),
-    ("a replay goes live while other shards take publishes", "engine/src/shard/directory.rs",
-     "self.replaying.iter().any(closes)", "!BUG && self.replaying.iter().any(closes)"),
+    ("a replay goes live while other shards take publishes", "engine/src/shard/publish.rs",
+     "directory.is_held(topic)",
+     "directory.is_held(topic) && !(BUG && directory.catalog.topics.by_id(topic)"
+     ".is_some_and(|it| Some(ShardId::home(&it.meta)) != self.0.id))"),
     ("a replay goes live with messages on their way to the log", "engine/src/replay.rs",
-     "self.leader.call_all(&Flush())", "if BUG { return Ok(()); } self.leader.call_all(&Flush())"),
+     "self.term.call_all(&Flush())", "if BUG { return Ok(()); } self.term.call_all(&Flush())"),
     ("a dead node is never evicted", "engine/src/membership/lease.rs",
      ".filter(|_| may_evict)", ".filter(|_| !BUG && may_evict)"),
 ]  # fmt: skip
@@ -114,6 +116,8 @@ def simulate(shape: str, bug: str, histories: int) -> subprocess.CompletedProces
 def main() -> int:
     shapes = sys.argv[1:] or ["server", "cluster"]
     plant(SCRATCH / "source")
+    if shapes == ["--check"]:
+        return 0
     build = ["cargo", "build", "--quiet", "--workspace", "--bin", "fanwise-sim", "--target-dir", str(SCRATCH)]
     subprocess.run(build, cwd=SCRATCH / "source", check=True)
     if any(simulate(shape, "none", 5).returncode for shape in shapes):
