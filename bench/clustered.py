@@ -163,7 +163,10 @@ def failover(scale: Scale, shape: Shape, cluster: Cluster) -> Report:
     cluster.client("sqs").create_queue(QueueName="probe.fifo", Attributes=SPREAD_QUEUE)
     seconds, members = scale.seconds(8), cluster.member_ids()
     spin = f"import time\nend = time.monotonic() + {seconds}\nwhile time.monotonic() < end: pass"
-    with loading(shape, cluster.port, cluster.nodes, seconds + 60) as generator, contextlib.ExitStack() as stack:
+    with (
+        loading(shape, cluster.port, cluster.nodes, seconds + 60) as generator,
+        contextlib.ExitStack() as stack,
+    ):
         for busy in [
             stack.enter_context(running(sys.executable, "-c", spin)) for _ in os.sched_getaffinity(0)
         ]:

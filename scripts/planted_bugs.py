@@ -1,7 +1,7 @@
 """Shows that the simulation catches bugs, by planting each of these in a scratch copy of the source.
 
 The copy is built once. In it, `BUG` is true only while the variable PLANTED_BUG names that bug.
-The argument `server` or `cluster` tries only the bugs of that shape, and `--check` only that each can still be planted.
+The argument `server` or `cluster` tries only the bugs of that shape. `--check` only plants them.
 """
 
 import os
