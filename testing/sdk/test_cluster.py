@@ -3,6 +3,7 @@
 import contextlib
 import http.client
 import json
+import signal
 import socket
 import ssl
 import subprocess
@@ -98,6 +99,20 @@ def test_a_node_that_stops_answers_once_more_on_each_open_connection(postgres, m
         node.process.terminate()
         eventually(lambda: not is_listening(node.port))
         assert ask() == (b"ok\n", "close")
+    assert node.process.wait(timeout=60) == 0
+
+
+def test_a_node_that_stops_answers_the_connections_that_it_had_yet_to_accept(postgres, make_server):
+    node = make_server("--store", postgres.create("backlog")).start()
+    node.process.send_signal(signal.SIGSTOP)
+    waiting = [http.client.HTTPConnection("127.0.0.1", node.port, timeout=30) for _ in range(400)]
+    for it in waiting:
+        it.request("GET", "/health", headers={"Connection": "close"})
+    node.process.terminate()
+    node.process.send_signal(signal.SIGCONT)
+    for it in waiting:
+        with contextlib.closing(it), it.getresponse() as answer:
+            assert answer.status in (200, 503)
     assert node.process.wait(timeout=60) == 0
 
 

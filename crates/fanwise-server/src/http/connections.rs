@@ -39,6 +39,9 @@ use crate::options::limits::LimitOptions;
 
 const HEAD_BYTES_MAX: usize = 64 << 10;
 
+/// How many connections the system holds until they are accepted.
+const BACKLOG: u32 = 4096;
+
 /// Also how long a connection may idle: longer than the SDKs' own pools keep one.
 const HEAD_TIME_MAX: Duration = Duration::from_secs(310);
 const HANDSHAKE_TIME_MAX: Duration = Duration::from_secs(10);
@@ -72,9 +75,25 @@ pub fn listen(address: SocketAddr) -> Result<TcpListener> {
         socket.set_reuseaddr(true)?;
         socket.set_nodelay(true)?;
         socket.bind(address)?;
-        socket.listen(4096)
+        socket.listen(BACKLOG)
     };
     bind().with_context(|| format!("cannot listen on {address}"))
+}
+
+/// Closes a listener, and gives the connections that waited in its backlog.
+///
+/// Closing would reset them. Their requests have been sent, so a balancer could not try another node.
+fn close_listener(listener: TcpListener) -> Vec<(TcpStream, SocketAddr)> {
+    // The runtime may not have seen the latest yet, so this asks the system.
+    let waiting = listener.into_std().map(|listener| {
+        let accepted = (0..BACKLOG).map_while(|_| listener.accept().ok());
+        Vec::from_iter(accepted)
+    });
+    let adopt = |(stream, address): (std::net::TcpStream, _)| {
+        stream.set_nonblocking(true).ok()?;
+        Some((TcpStream::from_std(stream).ok()?, address))
+    };
+    waiting.into_iter().flatten().filter_map(adopt).collect()
 }
 
 fn close_after(response: &mut Response<Bytes>) {
@@ -94,6 +113,7 @@ pub struct HttpServer {
     key_limits: KeyLimits,
     /// On a server with keys, the connections on which none has been shown yet.
     unauthenticated: EvictionQueue,
+    surplus: Arc<Semaphore>,
     is_lingering: AtomicBool,
 }
 
@@ -131,6 +151,7 @@ impl HttpServer {
             key_limits: KeyLimits::new(account.clone()),
             account,
             unauthenticated: EvictionQueue::default(),
+            surplus: Arc::new(Semaphore::new(SURPLUS_MAX)),
             is_lingering: AtomicBool::new(false),
         }
     }
@@ -146,11 +167,19 @@ impl HttpServer {
     ) {
         let (server, connections) = (Arc::new(self), GracefulShutdown::new());
         tokio::select! {
-            () = server.clone().accept(listener, &connections) => {}
+            () = server.accept(&listener, &connections) => {}
             () = stop => {}
         }
-        if server.peers.is_some() || is_inherited {
-            server.is_lingering.store(true, Relaxed);
+        let has_successor = server.peers.is_some() || is_inherited;
+        server.is_lingering.store(has_successor, Relaxed);
+        if is_inherited {
+            drop(listener);
+        } else {
+            for (stream, address) in close_listener(listener) {
+                server.admit(stream, address, &connections);
+            }
+        }
+        if has_successor {
             let all_closed = async {
                 while connections.count() > 0 {
                     sleep(Duration::from_millis(20)).await;
@@ -166,56 +195,62 @@ impl HttpServer {
         }
     }
 
-    async fn accept(self: Arc<Self>, listener: TcpListener, connections: &GracefulShutdown) {
-        let (budget, surplus) = (
-            &self.account.connections,
-            Arc::new(Semaphore::new(SURPLUS_MAX)),
-        );
+    async fn accept(self: &Arc<Self>, listener: &TcpListener, connections: &GracefulShutdown) {
         loop {
-            let (stream, address) = match listener.accept().await {
-                Ok(accepted) => accepted,
+            match listener.accept().await {
+                Ok((stream, address)) => {
+                    if self.account.connections.level().free() == 0 {
+                        self.evict_unauthenticated().await;
+                    }
+                    self.admit(stream, address, connections);
+                }
                 Err(error) => {
                     warn!("cannot accept a connection: {error}");
                     sleep(Duration::from_millis(100)).await;
-                    continue;
                 }
-            };
-            if budget.level().free() == 0 {
-                self.evict_unauthenticated().await;
             }
-            let (permit, has_keys) = (ConnectionPermit::take(budget), self.gate.setup.has_keys);
-            let client = Arc::new(Client {
-                peer: Peer(address.ip()),
-                is_authenticated: AtomicBool::new(!has_keys),
-                evictable: (has_keys && permit.is_some()).then(|| self.unauthenticated.push()),
-                permit,
-            });
-            let extra = client
-                .permit
-                .is_none()
-                .then(|| surplus.clone().try_acquire_owned());
-            let Ok(extra) = extra.transpose() else {
-                budget.refuse(&Holder::Unnamed);
-                continue;
-            };
-            let (server, watcher) = (self.clone(), connections.watcher());
-            tokio::spawn(async move {
-                let life = if client.permit.is_none() {
-                    SURPLUS_TIME_MAX
-                } else {
-                    Duration::MAX
-                };
-                let serving = Box::pin(timeout(life, server.open(stream, client.clone(), watcher)));
-                let outcome = match &client.evictable {
-                    Some(evictable) => evictable.unless_evicted(serving).await,
-                    None => Some(serving.await),
-                };
-                if let Some(Ok(Err(error))) = outcome {
-                    debug!("connection from {address}: {error}");
-                }
-                drop(extra);
-            });
         }
+    }
+
+    fn admit(
+        self: &Arc<Self>,
+        stream: TcpStream,
+        address: SocketAddr,
+        connections: &GracefulShutdown,
+    ) {
+        let budget = &self.account.connections;
+        let (permit, has_keys) = (ConnectionPermit::take(budget), self.gate.setup.has_keys);
+        let client = Arc::new(Client {
+            peer: Peer(address.ip()),
+            is_authenticated: AtomicBool::new(!has_keys),
+            evictable: (has_keys && permit.is_some()).then(|| self.unauthenticated.push()),
+            permit,
+        });
+        let extra = client
+            .permit
+            .is_none()
+            .then(|| self.surplus.clone().try_acquire_owned());
+        let Ok(extra) = extra.transpose() else {
+            budget.refuse(&Holder::Unnamed);
+            return;
+        };
+        let (server, watcher) = (self.clone(), connections.watcher());
+        tokio::spawn(async move {
+            let life = if client.permit.is_none() {
+                SURPLUS_TIME_MAX
+            } else {
+                Duration::MAX
+            };
+            let serving = Box::pin(timeout(life, server.open(stream, client.clone(), watcher)));
+            let outcome = match &client.evictable {
+                Some(evictable) => evictable.unless_evicted(serving).await,
+                None => Some(serving.await),
+            };
+            if let Some(Ok(Err(error))) = outcome {
+                debug!("connection from {address}: {error}");
+            }
+            drop(extra);
+        });
     }
 
     /// A flood of new connections gets no grace, or it could hold every permit by renewing them.
