@@ -1,12 +1,10 @@
 //! The database's time of day, carried on between readings by this machine's steady clock.
 
+use std::ops::RangeInclusive;
 use std::sync::atomic::AtomicU64;
 use std::sync::atomic::Ordering::Relaxed;
 
 use fanwise_engine::{Clock, SystemClock};
-
-/// A reading that took longer than this many milliseconds only bounds the time.
-const ROUND_TRIP_MAX: u64 = 100;
 
 #[derive(Default)]
 pub struct DatabaseClock {
@@ -17,17 +15,23 @@ pub struct DatabaseClock {
 impl DatabaseClock {
     /// Notes what the database said, just now, to a question that was put at `asked`.
     pub fn observe(&self, asked: u64, database_time: u64) {
-        let answered = self.elapsed();
-        let least = database_time.saturating_sub(answered);
-        let origin = if answered - asked <= ROUND_TRIP_MAX {
-            least
-        } else {
-            // The database read its clock at some moment of the round trip.
-            let greatest = database_time.saturating_sub(asked);
-            self.origin.load(Relaxed).clamp(least, greatest)
-        };
+        let origin = corrected(
+            self.origin.load(Relaxed),
+            asked..=self.elapsed(),
+            database_time,
+        );
         self.origin.store(origin, Relaxed);
     }
+}
+
+/// The database read its clock at some moment of the round trip, so a reading only bounds the origin.
+///
+/// The quickest readings therefore count, and a busy node's clock does not lag. Jobs order the messages of different
+/// nodes by these clocks.
+fn corrected(origin: u64, round_trip: RangeInclusive<u64>, database_time: u64) -> u64 {
+    let least = database_time.saturating_sub(*round_trip.end());
+    let greatest = database_time.saturating_sub(*round_trip.start());
+    origin.clamp(least, greatest)
 }
 
 impl Clock for DatabaseClock {
@@ -37,5 +41,18 @@ impl Clock for DatabaseClock {
 
     fn elapsed(&self) -> u64 {
         SystemClock.elapsed()
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_late_answer_does_not_set_the_clock_back_but_a_step_does() {
+        assert_eq!(corrected(0, 100..=140, 9101), 8961);
+        assert_eq!(corrected(8961, 600..=601, 9601), 9000);
+        assert_eq!(corrected(9000, 1100..=1140, 10_101), 9000);
+        assert_eq!(corrected(9000, 1600..=1601, 5600), 4000);
     }
 }
