@@ -32,6 +32,7 @@ pub struct Machine {
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Sizes {
     pub index: u64,
+    /// A node takes [`Sizes::recent_writes`] besides.
     pub cache: u64,
     /// The capacity of a store in memory.
     pub stored: u64,
@@ -69,11 +70,16 @@ impl Sizes {
         .map(|parts| parts * sixteenth);
         let [requests, answers, posts, connections] =
             [2, 2, 1, 2].map(|parts| (parts * sixteenth).min(TRANSIENT_BYTES_MAX));
-        let cache = sixteenth.min(if machine.is_node { 160 } else { 32 } * MIB);
+        let (cache, recent_writes) = if machine.is_node {
+            let cache = (sixteenth * 2 / 3).min(160 * MIB);
+            (cache, Self::recent_writes(cache))
+        } else {
+            (sixteenth.min(32 * MIB), 0)
+        };
         let unused_cache = if machine.stores_in_memory {
             0
         } else {
-            sixteenth - cache
+            sixteenth - cache - recent_writes
         };
         let index =
             index + 7 * sixteenth - (requests + answers + posts + connections) + unused_cache;
@@ -93,6 +99,11 @@ impl Sizes {
             long_polls: 100_000,
             readers: (memory / (32 * MIB)).clamp(4, 128) as usize,
         }
+    }
+
+    /// A node's memory for the writes of its latest commits. They share most of their bodies with its cache.
+    pub fn recent_writes(cache: u64) -> u64 {
+        cache / 2
     }
 
     fn files_for_posts(files: u64) -> u64 {
@@ -130,6 +141,23 @@ mod tests {
     #[test]
     fn a_large_machine_gives_most_of_its_memory_to_the_index() {
         assert_eq!(Sizes::default().index / MIB, 22_288);
+    }
+
+    #[test]
+    fn a_node_has_room_for_its_recent_writes() {
+        for (memory, cache) in [(256 * MIB, 8), (4 << 30, 160), (64 << 30, 160)] {
+            let [single, node] = [false, true].map(|is_node| {
+                Sizes::of(Machine {
+                    memory,
+                    files: 1024,
+                    stores_in_memory: false,
+                    is_node,
+                })
+            });
+            assert_eq!(node.cache / MIB, cache);
+            let bodies = node.cache + Sizes::recent_writes(node.cache);
+            assert!(2 * node.index + bodies <= single.index + single.cache);
+        }
     }
 
     #[test]

@@ -23,6 +23,7 @@ mod writer;
 use std::io::Read;
 use std::sync::Arc;
 
+use fanwise_engine::account::Sizes;
 use fanwise_engine::cluster::{NodeParts, Registry, ShardId, View};
 use fanwise_engine::{Engine, Limits, StartError};
 use fanwise_store::{CheckedBackup, Keyring, StoreError, Totals};
@@ -87,8 +88,8 @@ impl Cluster {
         let keys = setup::establish(&self.0, State::Forming).await?;
         let tls = peers::Tls::new(&keys)?;
         self.0.view().await?;
-        // Half as much as the cache, with which they share most of their bodies.
-        (self.0.databases[0].memory).set_limit(limits.cache_bytes as usize / 2);
+        let recent_writes = Sizes::recent_writes(limits.cache_bytes);
+        (self.0.databases[0].memory).set_limit(recent_writes as usize);
         for database in &self.0.databases {
             if let Some(limit) = bytes_max {
                 database.space.watch(&database.control, limit).await?;
