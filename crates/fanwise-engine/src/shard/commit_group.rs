@@ -46,10 +46,11 @@ async fn run(mut shards: Shards, shard_count: usize, thread: Option<WriterThread
         // In this order, so that the store works while the answers are written.
         let send_earlier = async { unsent.drain(..).for_each(Answers::send) };
         let (answers, ()) = tokio::join!(biased; join_all(rounds), send_earlier);
+        let bytes = answers.iter().map(|it| it.bytes).sum();
         let next = pace.after(Round {
             answered,
             arrived: shards.waiting(),
-            bytes: answers.iter().map(|it| it.bytes).sum(),
+            bytes,
             took: started.elapsed(),
             other_writers: (shard_count / shards.committers.len().max(1)).saturating_sub(1) as u32,
         });
@@ -59,6 +60,10 @@ async fn run(mut shards: Shards, shard_count: usize, thread: Option<WriterThread
             continue;
         }
         answers.into_iter().for_each(Answers::send);
+        if bytes == 0 {
+            // It has not waited for the store, and timers can have many such rounds in a row.
+            yield_now().await;
+        }
         if let Next::Gathered { requests, time } = next {
             let _ = timeout(time, shards.gather(requests)).await;
         }
