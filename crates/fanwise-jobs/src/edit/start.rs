@@ -3,12 +3,14 @@
 use std::collections::BTreeSet;
 use std::str::FromStr;
 
+use fanwise_engine::Engine;
+use fanwise_engine::cluster::ShardId;
 use fanwise_sql::Timestamp;
 
 use super::new_run::{LeftOff, NewRun};
 use crate::input::{log, seek};
 use crate::job::Job;
-use crate::store::{Checkpoint, Revision};
+use crate::store::{Checkpoint, Cursor, Revision};
 use crate::time::{millis, rfc3339, show, timestamp};
 use crate::{Error, Result};
 
@@ -39,8 +41,38 @@ impl FromStr for Start {
 
 /// Begins a run that reads all input since the job was created.
 pub(crate) async fn first_run(job: &Job, revision: &Revision) -> Result<Checkpoint> {
-    let run = NewRun::after(job, revision, Checkpoint::default()).await?;
+    let mut run = NewRun::after(job, revision, Checkpoint::default()).await?;
+    skip_past_eras(job.engine(), revision, &mut run.new).await?;
     run.place(LeftOff::new(), None).await?.store().await
+}
+
+/// The job's own shard, and those of its logs.
+fn shards_of(engine: &Engine, revision: &Revision) -> BTreeSet<ShardId> {
+    let of_logs = revision.topics().map(|it| engine.shard_of_log(it));
+    of_logs.chain([engine.shard()]).collect()
+}
+
+/// Has a first run on several shards begin in the latest era of each, unless some of its input is older.
+///
+/// A step of the clock that only one of them saw, however long ago, would otherwise hold that one's input back until the
+/// others' had been read.
+async fn skip_past_eras(engine: &Engine, revision: &Revision, run: &mut Checkpoint) -> Result<()> {
+    let (shards, mut latest) = (shards_of(engine, revision), run.clone());
+    if shards.len() == 1 {
+        return Ok(());
+    }
+    for shard in shards {
+        let setbacks = engine.on_shard(shard).frontier(&[]).await?.setbacks;
+        latest.set_era(engine, shard, setbacks.last().map_or(0, |it| it.era));
+    }
+    for &Cursor { topic, origin, .. } in &run.cursors {
+        let first = log::reader_position(engine, topic, origin);
+        if log::era_from(engine, topic, first).await? < latest.era_of(engine, topic) {
+            return Ok(());
+        }
+    }
+    *run = latest;
+    Ok(())
 }
 
 /// Begins a run whose first rows are stamped now, or at a given time.
@@ -70,9 +102,8 @@ pub(crate) async fn start_from(job: &Job, revision: &Revision, start: Start) -> 
         None => {}
     }
     // If the clock was set back over `from`, the later of the two moments is meant.
-    let shards = revision.topics().map(|it| engine.shard_of_log(it));
     run.new.other_shards = <_>::default();
-    for shard in BTreeSet::from_iter(shards.chain([engine.shard()])) {
+    for shard in shards_of(engine, revision) {
         let setbacks = engine.on_shard(shard).frontier(&[]).await?.setbacks;
         let began = setbacks.iter().rfind(|it| it.to <= millis(from));
         run.new.set_era(engine, shard, began.map_or(0, |it| it.era));

@@ -74,6 +74,11 @@ impl MergedLogs {
         }
     }
 
+    /// Whether any lies on another shard than the job.
+    pub fn has_remote_log(&self) -> bool {
+        self.clocks.shards().count() > 1
+    }
+
     /// The logs on a shard, and then the watched ones, each with its end.
     fn on(&self, shard: ShardId, end: impl Fn(&Log) -> Option<u64>) -> Vec<(Id, u64)> {
         let logs = self.logs.iter().filter(|it| it.shard == shard);

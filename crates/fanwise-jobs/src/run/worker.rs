@@ -95,6 +95,11 @@ impl Worker {
             has_waiting_events: false,
             schedule: Schedule::default(),
         };
+        if worker.run.logs.has_remote_log() {
+            // A crash may have come between the last checkpoint and the move of its readers on other shards. If one of
+            // those logs is full, no event will come to cause another.
+            worker.schedule.note_work(0);
+        }
         let mut tasks = JoinSet::new();
         for mut writer in writers {
             writer.has_pending_edit = pending_edit.is_some();

@@ -11,6 +11,7 @@ mod unread;
 mod upgrade;
 
 use std::sync::Arc;
+use std::time::Duration;
 
 use fanwise_engine::cluster::ShardId;
 use fanwise_engine::{Engine, Logged};
@@ -19,6 +20,7 @@ use fanwise_outputs::Access;
 use futures_util::future::join_all;
 use serde::{Deserialize, Serialize};
 use tokio::runtime::Handle;
+use tokio::time::timeout;
 use tokio_util::sync::CancellationToken;
 use tokio_util::task::AbortOnDropHandle;
 
@@ -31,6 +33,9 @@ use crate::run::STOP;
 use crate::store::{Keys, Record};
 use crate::{Connector, Error, ErrorReport, FilePart, Result, Source, Start, Status, reference};
 pub use trial::{Trial, TrialOutput, TrialPolicy, TrialReport};
+
+/// Less than the time for which a node's metrics wait for all its jobs.
+const STATUS_TIME_MAX: Duration = Duration::from_millis(2500);
 
 /// What a server gives its jobs.
 pub struct Options {
@@ -242,8 +247,16 @@ impl Jobs {
     }
 
     /// Those of [`Jobs::list`] that run in this process.
+    ///
+    /// A node leaves out a job that has no status in time, so that one whose input is on a silent node hides no other.
     pub async fn list_here(&self) -> Result<Vec<Status>> {
-        by_name(join_all(self.here().iter().map(|it| it.list())).await)
+        if !self.shared.context.engine.is_node() {
+            return self.shared.list().await;
+        }
+        let jobs = Vec::from_iter(self.here().iter().flat_map(|it| it.all()));
+        let each = jobs.iter().map(|it| timeout(STATUS_TIME_MAX, it.status()));
+        let answered = join_all(each).await.into_iter().flatten().flatten();
+        by_name(vec![Ok(answered.collect())])
     }
 
     pub fn query(&self, name: &str) -> Result<String> {

@@ -123,10 +123,13 @@ impl ShardJobs {
         Ok(())
     }
 
+    pub fn all(&self) -> Vec<Arc<Job>> {
+        self.jobs.read().values().cloned().collect()
+    }
+
     pub async fn list(&self) -> Result<Vec<Status>> {
-        let (jobs, mut all): (Vec<_>, _) =
-            (self.jobs.read().values().cloned().collect(), Vec::new());
-        for job in jobs {
+        let mut all = Vec::new();
+        for job in self.all() {
             match job.status().await {
                 // It is being deleted.
                 Err(Error::Engine(fanwise_model::Error::NoSuchTopic)) => {}

@@ -1,5 +1,6 @@
 //! A job whose inputs live on different shards gives the rows that it would give beside each of them.
 
+use fanwise_engine::Transaction;
 use fanwise_jobs::{Access, Jobs, Options, Source, Start};
 use fanwise_model::Archive;
 use serde_json::Value;
@@ -52,9 +53,16 @@ impl Setting {
         &self.jobs[self.owner(2)]
     }
 
-    /// Its rows go to a queue of its name.
     async fn start(&self, name: &str, select: &str, inputs: &[usize], from: Start) {
-        queue(self.engine(), name, FIFO).await;
+        self.apply(name, select, inputs).await;
+        self.jobs().start(name, from).await.unwrap();
+    }
+
+    /// Its rows go to a queue of its name.
+    async fn apply(&self, name: &str, select: &str, inputs: &[usize]) {
+        if self.engine().queue(name).is_none() {
+            queue(self.engine(), name, FIFO).await;
+        }
         let select_all = |it: &usize| format!("SELECT n FROM t{it}");
         let union = Vec::from_iter(inputs.iter().map(select_all)).join(" UNION ");
         let section = |it: &usize| format!("inputs.t{it} = {{ topic = 't{it}', keep = '1s' }}\n");
@@ -70,7 +78,6 @@ impl Setting {
             ..Source::default()
         };
         self.jobs().apply(source).await.unwrap();
-        self.jobs().start(name, from).await.unwrap();
     }
 
     /// To the first two topics in turn.
@@ -92,6 +99,15 @@ impl Setting {
         let rows = empty(self.engine(), self.engine().queue(name).unwrap().meta.id).await;
         let parse = |it: &Delivery| serde_json::from_str(&it.message.body).unwrap();
         rows.iter().map(parse).collect()
+    }
+
+    /// Sets the clock ahead while the node of one of the first two topics is dead, so that only the other's shard sees it.
+    async fn set_clock_ahead_without(&self, topic: usize) {
+        self.nodes.machines[self.owner(topic)].kill();
+        self.set_clock(20);
+        sleep(Duration::from_millis(1100)).await;
+        let seeing = self.engine().beside_log(self.topics[1 - topic]);
+        seeing.frontier(&[]).await.unwrap();
     }
 
     fn set_clock(&self, hours: u64) {
@@ -150,6 +166,69 @@ async fn a_log_on_another_shard_is_kept_until_it_is_read_and_then_trimmed() {
 }
 
 #[tokio::test(start_paused = true)]
+async fn a_log_on_another_shard_is_trimmed_though_a_crash_left_its_reader_behind() {
+    let mut it = Setting::new(76, None).await;
+    it.start("both", STAMPS, &[0, 1], Start::LastStopped).await;
+    it.publish(20).await;
+    it.jobs().stop("both").await.unwrap();
+    let (engine, topic) = (it.engine(), it.topics[1]);
+    let reader = engine.lookup(|it| it.readers_of(topic).next().unwrap().key.clone());
+    let unmoved = Transaction {
+        marks: vec![(reader, Some(0))],
+        ..<_>::default()
+    };
+    engine.beside_log(topic).transact(unmoved).await.unwrap();
+    seconds(30).await;
+    assert!(engine.log_status(topic).await.unwrap().first < 5);
+    it.jobs().start("both", Start::LastStopped).await.unwrap();
+    assert_eq!(numbers(&it.rows("both").await, "n"), Vec::from_iter(0..20));
+    assert!(engine.log_status(topic).await.unwrap().first >= 9);
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_log_on_another_shard_goes_when_an_edit_or_a_delete_lets_go_of_it() {
+    let mut it = Setting::new(77, None).await;
+    for name in ["edited", "deleted"] {
+        it.apply(name, STAMPS, &[0, 1]).await;
+    }
+    it.publish(4).await;
+    it.jobs().delete("deleted", <_>::default()).await.unwrap();
+    seconds(30).await;
+    assert_eq!(it.engine().log_status(it.topics[1]).await.unwrap().first, 0);
+    it.start("edited", STAMPS, &[0], Start::LastStopped).await;
+    assert_eq!(numbers(&it.rows("edited").await, "n"), [0, 2]);
+    let log = it.engine().log_status(it.topics[1]).await;
+    assert_eq!(log.err(), Some(Error::NoSuchTopic));
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_job_whose_input_is_silent_hides_no_other_from_its_nodes_metrics() {
+    let it = Setting::new(78, None).await;
+    it.start("both", STAMPS, &[0, 1], Start::LastStopped).await;
+    it.start("first", STAMPS, &[0], Start::LastStopped).await;
+    it.nodes.machines[it.owner(1)].set_faults(fanwise_sim::memory::Faults {
+        is_paused: true,
+        ..<_>::default()
+    });
+    let listed = it.jobs[it.owner(0)].list_here().await.unwrap();
+    assert_eq!(Vec::from_iter(listed.iter().map(|it| &it.name)), ["first"]);
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_step_of_the_clock_from_before_a_job_was_made_does_not_part_its_inputs() {
+    for blind in [0, 1] {
+        let mut it = Setting::new(79, None).await;
+        it.set_clock_ahead_without(blind).await;
+        it.set_clock(10);
+        seconds(30).await;
+        it.apply("both", STAMPS, &[0, 1]).await;
+        it.publish(10).await;
+        it.jobs().start("both", Start::LastStopped).await.unwrap();
+        assert_eq!(numbers(&it.rows("both").await, "n"), Vec::from_iter(0..10));
+    }
+}
+
+#[tokio::test(start_paused = true)]
 async fn each_event_counts_once_whichever_shards_see_the_clock_set_back() {
     // A shard whose node is dead while the clock goes ahead and comes back sees neither step.
     for (seed, blind) in [(73, None), (74, Some(0)), (75, Some(1))] {
@@ -158,11 +237,7 @@ async fn each_event_counts_once_whichever_shards_see_the_clock_set_back() {
             it.start("sums", WINDOWS, &[0, 1], Start::LastStopped).await;
             it.publish(50).await;
             if let Some(topic) = blind {
-                it.nodes.machines[it.owner(topic)].kill();
-                it.set_clock(20);
-                sleep(Duration::from_millis(1100)).await;
-                let seeing = it.topics[1 - topic];
-                it.engine().log_status(seeing).await.unwrap();
+                it.set_clock_ahead_without(topic).await;
             }
             it.set_clock(if blind.is_some() { 10 } else { 9 });
             if let Some(wait) = crash_after.filter(|_| blind.is_none()) {
