@@ -20,7 +20,7 @@ use super::operations::KnowsAttempt;
 use super::supply::{Rank, Supplies};
 use super::watch::Watchers;
 use crate::membership::{CALL_TIMEOUT, Call, CallError, Member, Owner, RETRY};
-use crate::shard::leasing::Meter;
+use crate::shard::leasing::{Leased, Meter};
 use crate::{Encoded, Result};
 
 /// How long a poll waits in a peer's shard. It holds this node's memory meanwhile, and leases even if this node freezes.
@@ -212,29 +212,26 @@ impl Node {
                 received.is_partial = true;
                 continue;
             };
-            let mut is_worth_waiting = true;
-            let leased = guard.shard.apply(|broker, now| {
-                let leased = Meter::of(self.account(), &rest).lease(broker, now, &rest, None)?;
-                received.is_partial |= leased.lacks.is_some();
-                let entries = &leased.entries;
+            let leased = guard.shard.lease_now(&rest);
+            if let Some(Leased { entries, lacks, .. }) = leased.peek() {
+                received.is_partial |= lacks.is_some();
+                if entries.is_empty() {
+                    continue;
+                }
                 let bytes: usize = entries.iter().map(|it| it.size as usize).sum();
                 rest.max = rest.max.saturating_sub(entries.len());
                 rest.bytes_max = rest.bytes_max.map(|max| max.saturating_sub(bytes));
-                is_worth_waiting = !entries.is_empty();
-                Ok(leased)
+            }
+            parts.push(async move {
+                guard
+                    .shard
+                    .deliver_leased(request, leased.synced().await?)
+                    .await
             });
-            if is_worth_waiting {
-                parts.push(async move {
-                    guard
-                        .shard
-                        .deliver_leased(request, leased.synced().await?)
-                        .await
-                });
-                // An attempt belongs to one shard, and a shard gives one message even past the limit.
-                let is_heavy = rest.bytes_max < request.bytes_max.map(|max| max / 2);
-                if rest.max == 0 || is_heavy || request.attempt_id.is_some() {
-                    break;
-                }
+            // An attempt belongs to one shard, and a shard gives one message even past the limit.
+            let is_heavy = rest.bytes_max < request.bytes_max.map(|max| max / 2);
+            if rest.max == 0 || is_heavy || request.attempt_id.is_some() {
+                break;
             }
         }
         let mut failure = None;

@@ -80,6 +80,22 @@ impl Shard {
         Ok(parked?)
     }
 
+    /// Leases what there is at this moment, for a receive that also asks other shards.
+    ///
+    /// An empty result waits for no commit. It would count as a client, and the next commit would be held for its return.
+    pub fn lease_now(&self, request: &Receive) -> Unsynced<Leased> {
+        let (mut core, now) = match self.lock() {
+            Ok(locked) => locked,
+            Err(error) => return Unsynced::at_once(Err(error)),
+        };
+        let leased = Meter::of(self.account(), request).lease(&mut core.broker, now, request, None);
+        if leased.as_ref().is_ok_and(|it| it.entries.is_empty()) {
+            self.unlock_and_wake(core);
+            return Unsynced::at_once(leased);
+        }
+        self.unlock(core, leased)
+    }
+
     /// `None` once the shard is stopping.
     async fn wait_for_memory(
         &self,

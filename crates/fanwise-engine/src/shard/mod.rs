@@ -201,6 +201,16 @@ pub(crate) struct Unsynced<T> {
 }
 
 impl<T> Unsynced<T> {
+    fn at_once(result: Result<T>) -> Self {
+        let synced = None;
+        Self { result, synced }
+    }
+
+    /// The value, unless there is an error. No client may hear of it yet.
+    pub fn peek(&self) -> Option<&T> {
+        self.result.as_ref().ok()
+    }
+
     pub async fn synced(self) -> Result<T> {
         if let Some(synced) = self.synced {
             synced.await.map_err(|_| Error::Stopped)?;
@@ -342,10 +352,7 @@ impl Shard {
                 let result = operation(&mut core.broker, now);
                 self.unlock(core, result)
             }
-            Err(error) => Unsynced {
-                result: Err(error),
-                synced: None,
-            },
+            Err(error) => Unsynced::at_once(Err(error)),
         }
     }
 

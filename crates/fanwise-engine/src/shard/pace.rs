@@ -9,6 +9,8 @@ use std::time::Duration;
 const BUSY: u32 = 4;
 /// Beyond this many requests, a fuller commit saves a shared database little.
 const FULL: usize = 32;
+/// Fewer clients than this often wait for each other, as those of one hot group do. A wait for them all then runs its full time.
+const FEW: usize = 8;
 
 /// A store is slow if a commit takes longer than this, besides [`TIME_PER_KIB`] for its size.
 const SLOW: Duration = Duration::from_millis(1);
@@ -71,7 +73,7 @@ impl Pace {
         let clients = round.answered + round.arrived;
         if self.load < BUSY || clients < 2 {
             Next::AtOnce
-        } else if round.other_writers > 0 && round.arrived < FULL {
+        } else if round.other_writers > 0 && clients >= FEW && round.arrived < FULL {
             // Each node has a part of the requests, so together they would make many small commits.
             self.gather(clients.min(FULL), took * round.other_writers)
         } else if self.latency > SLOW.max(TIME_PER_REQUEST * clients as u32) {
@@ -160,5 +162,14 @@ mod tests {
         let mut pace = used_to(shared(4, 4));
         assert_eq!(pace.after(shared(8, 4)), gathered(12, 1500));
         assert_eq!(pace.after(shared(40, 40)), Next::BeforeAnswers);
+    }
+
+    #[test]
+    fn the_few_clients_of_a_hot_group_are_not_held_up_by_a_shared_database() {
+        let hot = Round {
+            other_writers: 3,
+            ..round(4, 3, 300)
+        };
+        assert_eq!(used_to(hot).after(hot), Next::BeforeAnswers);
     }
 }
