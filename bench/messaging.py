@@ -5,6 +5,7 @@ import base64
 import json
 import os
 import resource
+import subprocess
 import tempfile
 import time
 from collections.abc import Callable
@@ -13,7 +14,7 @@ from functools import partial
 from pathlib import Path
 
 import peers
-from harness import BINARY
+from harness import BINARY, ROOT
 from rig import RATE, MeasuredServer, Report, Scale, cpu_seconds, fresh_server, medians, rounded, table
 
 
@@ -81,22 +82,25 @@ def beside_redis(scale: Scale) -> str:
 
 
 def slow_disk(scale: Scale) -> str:
-    # With -D the server keeps the process's id, and with --seccomp-bpf no other call is slowed.
-    tracer = "strace -D -f --seccomp-bpf -o /dev/null -e trace=fsync,fdatasync"
-    strace = [*tracer.split(), "-e", "inject=fsync,fdatasync:delay_exit=2ms"]
+    library = ROOT / "target/slow_sync.so"
+    compiler = "cc -shared -fPIC -Wall -Wextra -Werror -o"
+    subprocess.check_call([*compiler.split(), library, ROOT / "bench/slow_sync.c"])
+    wrapper = ["env", f"LD_PRELOAD={library}"]
 
     def ours(options: list[object]) -> Report:
         with tempfile.TemporaryDirectory() as folder:
             server = MeasuredServer(Path(folder))
-            server.wrapper = strace
+            server.wrapper = wrapper
             with server:
                 return server.load(*options)
 
     rows = []
     for connections in 32, 256:
         options: list[object] = ["--connections", connections, "--seconds", scale.seconds(2)]
-        redis = partial(peers.run, "redis", *options, wrapper=strace)
+        redis = partial(peers.run, "redis", *options, wrapper=wrapper)
         both = medians(scale, {"fanwise": partial(ours, options), "redis": redis})
+        if any(it["publish_p50_ms"] < 2 for it in both.values()):
+            raise SystemExit("A server's syncs were not slowed. Is it linked statically?")
         rows.append([f"{connections} connections", *compared(both)])
     return table(["With syncs of 2 ms", *COMPARED], rows)
 
