@@ -56,7 +56,6 @@ async fn run(mut shards: Shards, shard_count: usize, thread: Option<WriterThread
         });
         if next == Next::BeforeAnswers && !answers.iter().any(|it| it.is_last) {
             unsent = answers;
-            shards.let_requests_in().await;
             continue;
         }
         answers.into_iter().for_each(Answers::send);

@@ -39,7 +39,7 @@ pub(super) enum Next {
     AtOnce,
     /// Once the requests that have already arrived are read.
     AfterReading,
-    /// The same, but before the last round's answers are sent, so that the store works meanwhile.
+    /// Now, before the last round's answers are sent, so that the store works meanwhile.
     BeforeAnswers,
     /// Once this many requests wait, or after this time.
     Gathered { requests: usize, time: Duration },
